@@ -1,0 +1,69 @@
+"""Where work runs: on which device, and in this process, in local ones or on a Dask cluster."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+import joblib
+from tqdm import tqdm
+
+from mvmiss.errors import InputError
+
+T = TypeVar("T")
+_in_worker = ContextVar("in_worker", default=False)
+
+
+def device() -> str:
+    import torch
+
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def progress(items: Iterable[T], title: str, total: int | None = None) -> Iterable[T]:
+    """Show a bar once the work has taken two seconds."""
+    return items if _in_worker.get() else tqdm(items, title, total, delay=2, mininterval=1, leave=False)
+
+
+def run_all(function: Callable[..., T], tasks: Iterable[dict[str, Any]], *, processes: bool = False) -> Iterator[T]:
+    """Yield `function(**task)` in the order of the tasks, drawing tasks only as workers come free.
+
+    With `MVMISS_SCHEDULER` set, the calls run on that Dask cluster. Otherwise they run here, or with `processes` in
+    one local process per core, which suits work that cannot use several threads itself.
+    """
+    if _in_worker.get():
+        processes = False
+    elif address := os.environ.get("MVMISS_SCHEDULER"):
+        return _on_cluster(address, function, tasks)
+    if processes:
+        return joblib.Parallel(-1, return_as="generator")(joblib.delayed(_work)(function, task) for task in tasks)
+    return (function(**task) for task in tasks)
+
+
+def _work(function: Callable[..., T], task: dict[str, Any]) -> T:
+    token = _in_worker.set(True)
+    try:
+        return function(**task)
+    finally:
+        _in_worker.reset(token)
+
+
+def _on_cluster(address: str, function: Callable[..., T], tasks: Iterable[dict[str, Any]]) -> Iterator[T]:
+    try:
+        from distributed import Client
+
+        client = Client(address, timeout=10, set_as_default=False)
+    except ImportError:
+        raise InputError("A scheduler is set, but Dask is absent. Install mvmiss with its 'cluster' extra.") from None
+    except (OSError, ValueError) as error:
+        raise InputError(f"No Dask scheduler answers at {address}. Check the address, or unset it.") from error
+    with client:
+        running: deque[Any] = deque()
+        for task in tasks:
+            # Inputs travel inside the task, not scattered, so the scheduler can rerun it when a worker dies.
+            running.append(client.submit(_work, function, task, pure=False))
+            if len(running) > 2 * max(1, sum(client.nthreads().values())):
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()

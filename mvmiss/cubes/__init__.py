@@ -1,0 +1,1 @@
+"""Incomplete hyperspectral cubes: read, hide, complete, classify."""

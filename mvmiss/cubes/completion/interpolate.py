@@ -1,0 +1,45 @@
+"""Each band from its own neighbouring pixels."""
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from mvmiss.compute import device
+from mvmiss.cubes.completion.solution import Solution
+
+
+def blur(maps: torch.Tensor, sigma: float) -> torch.Tensor:
+    """Gaussian-weighted sums over the last two axes, with weight 1 at the centre and nothing beyond the frame."""
+
+    def weights(length: int) -> torch.Tensor:
+        at = torch.arange(length, device=maps.device)
+        exponent = ((at[:, None] - at) / sigma).square() / 2
+        return torch.where(exponent < 16, (-exponent).exp(), 0)
+
+    return weights(maps.shape[-2]) @ (maps @ weights(maps.shape[-1]))
+
+
+def spread(values: torch.Tensor, weights: torch.Tensor, sigma: float) -> torch.Tensor:
+    """Normalised convolution G∗(wx) / G∗w of bands × rows × columns, where `values` is wx (Knutsson & Westin 1993).
+
+    Where the kernel finds nothing, the same estimate at half the resolution takes over, so holes of any size close.
+    """
+    if max(values.shape[1:]) == 1:
+        return values / weights.clamp(min=1e-30)
+    halve = {"kernel_size": 2, "ceil_mode": True, "divisor_override": 4}
+    coarse = spread(functional.avg_pool2d(values, **halve), functional.avg_pool2d(weights, **halve), sigma)  # type: ignore[arg-type]
+    wider = functional.interpolate(coarse[None], values.shape[1:], mode="bilinear")[0]
+    return blur(values, sigma).add_(wider, alpha=0.01).div_(blur(weights, sigma).add_(0.01))
+
+
+def kernel_width(observed: np.ndarray) -> float:
+    """A width in pixels that follows the spacing of a band's observations."""
+    return float(0.45 / np.sqrt(observed.mean()))
+
+
+def interpolate(cube: np.ndarray, seed: int = 0) -> Solution:
+    """Gaussian-weighted mean of the observed pixels of the same band."""
+    observed = ~np.isnan(cube)
+    planes = torch.from_numpy(cube).to(device()).permute(2, 0, 1).contiguous()
+    filled = spread(planes.nan_to_num(0), (~planes.isnan()).float(), kernel_width(observed))
+    return Solution(filled.permute(1, 2, 0).cpu().numpy())

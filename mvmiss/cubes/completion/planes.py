@@ -1,0 +1,69 @@
+"""Small linear systems, one per pixel.
+
+Vectors are rank × pixels and matrices rank × rank × pixels. With the pixels last, every step is an operation on
+whole image planes, which is many times quicker than a batch of tiny matrix routines.
+"""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+
+def times(matrices: Tensor, vectors: Tensor) -> Tensor:
+    """Each pixel's symmetric matrix times its vector."""
+    product = matrices[0] * vectors[0]
+    for column, entry in zip(matrices[1:], vectors[1:], strict=True):
+        product.addcmul_(column, entry)
+    return product
+
+
+def invert_(matrices: Tensor) -> Tensor:
+    """Invert each pixel's positive definite matrix in place, by the sweep operator (Goodnight 1979)."""
+    floors = matrices.diagonal().T * 1e-6  # rounding must not turn a pivot negative
+    for k in range(len(matrices)):
+        pivot = matrices[k, k].maximum(floors[k]).reciprocal()
+        column = matrices[k].clone()
+        row = column * pivot
+        matrices.addcmul_(column[:, None], row, value=-1)
+        matrices[k] = matrices[:, k] = row
+        matrices[k, k] = -pivot
+    return matrices.neg_()
+
+
+def solve(blocks: Tensor, coupling: Callable[[Tensor], Tensor], residual: Tensor, steps: int) -> Tensor:
+    """Approach x in (blocks + coupling) x = residual by conjugate gradients, preconditioned by the blocks.
+
+    `blocks` is left inverted. Its product with the search direction follows a recurrence, so it is not needed.
+    """
+    inverse = invert_(blocks)
+    solution = torch.zeros_like(residual)
+    direction, pushed = times(inverse, residual), residual.clone()
+    size = float(residual.flatten() @ direction.flatten())
+    for _ in range(steps):
+        image = coupling(direction).add_(pushed)
+        curvature = float(direction.flatten() @ image.flatten())
+        if min(size, curvature) <= 1e-20:
+            break
+        solution.add_(direction, alpha=size / curvature)
+        residual = residual.sub(image, alpha=size / curvature)
+        scaled = times(inverse, residual)
+        previous, size = size, float(residual.flatten() @ scaled.flatten())
+        direction = scaled.add_(direction, alpha=size / previous)
+        pushed = residual.add(pushed, alpha=size / previous)
+    return solution
+
+
+def cluster(points: Tensor, count: int, generator: torch.Generator) -> Tensor:
+    """Labels from 0 up, none unused, from a few k-means steps on a sample. Rough clusters serve as well as exact."""
+    sample = points[torch.randperm(len(points), generator=generator)[:8000].to(points.device)]
+    centres = sample[:count]
+
+    def nearest(rows: Tensor) -> Tensor:
+        return torch.addmm(centres.square().sum(1), rows, centres.T, alpha=-2).min(1).indices
+
+    for _ in range(6):
+        labels = nearest(sample)
+        sizes = labels.bincount(minlength=len(centres)).clamp(min=1)
+        centres = torch.zeros_like(centres).index_add_(0, labels, sample) / sizes[:, None]
+    return nearest(points).unique(return_inverse=True)[1]

@@ -1,0 +1,1 @@
+"""Cube formats on disk, one module each."""

@@ -1,0 +1,1 @@
+"""Multi-view images: read, retrieve, classify, fuse."""
