@@ -1,8 +1,10 @@
 """Where work runs: on which device, and in this process, in local ones or on a Dask cluster."""
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -13,12 +15,23 @@ from mvmiss.errors import InputError
 
 T = TypeVar("T")
 _in_worker = ContextVar("in_worker", default=False)
+_torch_random = threading.RLock()  # torch has one random state for all the threads of a worker
 
 
 def device() -> str:
     import torch
 
     return "cuda" if torch.cuda.is_available() else "cpu"
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed torch for a block, and leave the caller's random state as it was."""
+    import torch
+
+    with _torch_random, torch.random.fork_rng():
+        torch.manual_seed(seed)
+        yield
 
 
 def progress(items: Iterable[T], title: str, total: int | None = None) -> Iterable[T]:

@@ -58,7 +58,7 @@ def protect(inputs: Iterable[Path], outputs: Iterable[Path]) -> None:
     if len({path.resolve() for path in outputs}) < len(outputs):
         raise InputError("Two outputs would have the same file name. Give each a name of its own.")
     existing = [path for path in outputs if path.exists()]
-    for source in inputs:
+    for source in inputs if existing else []:
         for target in existing:
             if source.exists() and target.samefile(source):
                 raise InputError(f"Writing {target} would replace an input. Choose another name for the output.")

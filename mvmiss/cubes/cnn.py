@@ -5,7 +5,7 @@ import torch
 from sklearn.decomposition import PCA
 from torch import nn
 
-from mvmiss.compute import device
+from mvmiss.compute import device, seeded
 from mvmiss.cubes.splits import PATCH
 
 COMPONENTS, STEPS, BATCH = 10, 1200, 128
@@ -26,8 +26,7 @@ def patch_cnn(cube: np.ndarray, train: np.ndarray, labels: np.ndarray, pixels: n
 
     classes, codes = np.unique(labels, return_inverse=True)
     inputs, targets = patches(train), torch.from_numpy(codes).to(device())
-    with torch.random.fork_rng():
-        torch.manual_seed(seed)
+    with seeded(seed):
         network = nn.Sequential(
             *(nn.Conv2d(depth, 30, 3), nn.ReLU(), nn.Flatten()),
             *(nn.Linear(30 * 3 * 3, 90), nn.ReLU()),  # 3×3 filters on a 3×3 map

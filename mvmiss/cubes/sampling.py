@@ -16,7 +16,7 @@ class Mosaic:
 
     rows: int
     columns: int
-    offset: tuple[int, int] = (0, 0)
+    offset: tuple[int, ...] = (0, 0)
     """The frame's row and column at which a cell starts."""
     order: tuple[int, ...] | None = None
     """The band, from 0, behind each of a cell's pixels, row by row."""
@@ -31,7 +31,7 @@ class Mosaic:
             raise InputError(f"The band order needs {cell} numbers, one per filter, that count from 0 and skip none.")
 
     @classmethod
-    def parse(cls, size: str, offset: tuple[int, int] = (0, 0), order: tuple[int, ...] | None = None) -> "Mosaic":
+    def parse(cls, size: str, offset: tuple[int, ...] = (0, 0), order: tuple[int, ...] | None = None) -> "Mosaic":
         if not (match := re.fullmatch(r"\s*(\d+)\s*[xX×]\s*(\d+)\s*", size)):
             raise InputError(f"A mosaic's size is written like 5x5, not {size!r}.")
         return cls(int(match[1]), int(match[2]), offset, order)

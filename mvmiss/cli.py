@@ -1,0 +1,166 @@
+"""The command line. Heavy imports wait until a command needs them."""
+
+import os
+import shutil
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from mvmiss import files
+from mvmiss.errors import InputError
+
+PATH = click.Path(path_type=Path)
+
+
+def run(command: click.Command) -> None:
+    """Run a command, with one line and a non-zero status for whatever the user can mend."""
+    try:
+        sys.exit(command.main(standalone_mode=False))
+    except click.exceptions.NoArgsIsHelpError as error:
+        sys.exit(error.format_message())
+    except click.ClickException as error:
+        message = error.format_message()
+    except click.Abort:
+        message = "Interrupted."
+    except (InputError, OSError) as error:
+        message = str(error)
+    except MemoryError:
+        message = "Out of memory. Close other programs, or use a smaller part of the data."
+    sys.exit(f"Error: {' '.join(message.splitlines())}")
+
+
+def _integers(text: str) -> tuple[int, ...]:
+    try:
+        return tuple(int(part) for part in text.split(","))
+    except ValueError:
+        raise InputError(f"Expected whole numbers between commas, such as 4,3,2, not {text!r}.") from None
+
+
+def _scheduler(command: Callable[..., None]) -> Callable[..., None]:
+    def use(_: click.Context, __: click.Parameter, address: str | None) -> None:
+        if address:
+            os.environ["MVMISS_SCHEDULER"] = address
+
+    return click.option("--scheduler", metavar="ADDRESS", callback=use, expose_value=False, help="A Dask scheduler.")(command)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="mvmiss")
+def mvmiss() -> None:
+    """Classify imagery when part of it was never recorded."""
+
+
+@mvmiss.command()
+@click.argument("folder", metavar="DIR", type=PATH)
+def init(folder: Path) -> None:
+    """Copy the notebooks, profiles and Makefile into a new folder."""
+    if folder.exists() and any(folder.iterdir()):
+        raise InputError(f"{folder} is not empty. Choose a new folder.")
+    shutil.copytree(files.bundled() / "notebooks", folder / "notebooks", ignore=shutil.ignore_patterns(".*", "output", "*.py", "__*"))
+    shutil.copy(files.bundled() / "Makefile", folder)
+    (folder / ".python").write_text(sys.executable)
+    (folder / ".gitignore").write_text(".cache/\n.python\nreports/\nnotebooks/howto/output/\n")
+    click.echo(f"Created {folder}. Run `make reproduce` in it.")
+
+
+@mvmiss.command()
+@click.argument("path", metavar="IN", type=PATH)
+@click.option("-o", "--output", type=PATH, required=True, help="A .tif, .img or .hdr (ENVI), .mat or .npy file.")
+@click.option("--method", default="auto", help="auto (the default), interpolate, knni, alm, tmac, tucker or cp.")
+@click.option("--variable", help="The cube's name in a .mat or .npz file.")
+@click.option("--nodata", multiple=True, metavar="V", help="A value that marks missing entries, or 'none'.")
+@click.option("--mosaic", metavar="5x5", help="IN is a raw frame with this cell of filters.")
+@click.option("--offset", metavar="ROW,COL", help="Where a cell of the mosaic starts.")
+@click.option("--band-order", metavar="0,1,…", help="The band, from 0, behind each filter of a cell, row by row.")
+@click.option("--fill-bands", is_flag=True, help="Also fill bands that have no observation.")
+@click.option("--fill-border", is_flag=True, help="Also fill the scene's empty border.")
+@click.option("--picture", type=PATH, help="Write a before-and-after PNG.")
+@click.option("--uncertainty", type=PATH, help="Write a map of the expected error.")
+@click.option("--seed", type=click.IntRange(0), default=0)
+@_scheduler
+def complete(nodata: tuple[str, ...], mosaic: str | None, offset: str | None, band_order: str | None, **rest: Any) -> None:
+    """Fill the missing entries of a hyperspectral cube."""
+    from mvmiss.cubes.completing import complete_file
+    from mvmiss.cubes.sampling import Mosaic
+
+    if mosaic:
+        rest["mosaic"] = Mosaic.parse(mosaic, _integers(offset or "0,0"), _integers(band_order) if band_order else None)
+    elif offset or band_order:
+        raise InputError("--offset and --band-order describe a mosaic. Give its size too, such as --mosaic 5x5.")
+    if [value.lower() for value in nodata] == ["none"]:
+        rest["nodata"] = "none"
+    else:
+        rest["nodata"] = [click.FLOAT(value) for value in nodata]
+    click.echo(f"Completing {rest['path']} …", err=True)
+    click.echo(complete_file(**rest))
+    click.echo(f"Wrote {rest['output']}.")
+
+
+@mvmiss.command()
+@click.argument("data", type=PATH)
+@click.option("-o", "--output", type=PATH, required=True, help="The folder to save the model in.")
+@click.option("--fast", is_flag=True, help="Use a small backbone: several times quicker, a little less accurate.")
+@click.option("--fusion", type=click.Choice(["auto", "retrieval", "none"]), default="auto")
+@click.option("--views", metavar="A,B", help="Use only these views.")
+@click.option("--bands", multiple=True, metavar="VIEW=4,3,2", help="The bands, from 1, of a view with over three.")
+@click.option("--overwrite", is_flag=True, help="Replace an existing model.")
+@click.option("--seed", type=click.IntRange(0), default=0)
+@_scheduler
+def fit(
+    data: Path, output: Path, fast: bool, fusion: str, views: str | None, bands: tuple[str, ...], overwrite: bool, seed: int
+) -> None:
+    """Learn from <view>/<class>/<id> folders, or a manifest."""
+    from mvmiss.views.estimator import MissingViewClassifier
+    from mvmiss.views.storage import check_target
+
+    check_target(output, overwrite)
+    dataset = _read(data, views)
+    chosen = {view: _integers(numbers) for view, _, numbers in (text.rpartition("=") for text in bands)}
+    model = MissingViewClassifier(fusion, features="fast" if fast else "auto", bands=chosen or None, random_state=seed)
+    model.fit(dataset.X, dataset.y).save(output, overwrite=overwrite)
+    click.echo(f"{len(dataset.y)} samples in {len(model.classes_)} classes. Cross-validated, by the views at hand:")
+    click.echo(model.cv_scores_.to_string(index=False, float_format="%.3f"))
+    click.echo(f"Weight of retrieved views: {model.combiner_.weight:g}. Saved {output}.")
+
+
+@mvmiss.command()
+@click.argument("folder", metavar="MODEL", type=PATH)
+@click.argument("data", type=PATH)
+@click.option("-o", "--output", type=PATH, required=True, help="The CSV to write.")
+@click.option("--views", metavar="A,B", help="Use only these views.")
+@click.option("--page", type=PATH, help="Write an HTML page of the images that stood in for missing views.")
+@click.option("--training", type=PATH, help="The data that the model was fitted on, for --page.")
+@_scheduler
+def predict(folder: Path, data: Path, output: Path, views: str | None, page: Path | None, training: Path | None) -> None:
+    """Classify <view>/<id> folders, labelled ones, or a manifest."""
+    from mvmiss.spreadsheet import write_csv
+    from mvmiss.views.estimator import MissingViewClassifier
+    from mvmiss.views.page import stand_in_page
+
+    if page and not training:
+        raise InputError("A model holds no images, so --page needs them: add --training with the data it was fitted on.")
+    model = MissingViewClassifier.load(folder)
+    datasets = [_read(data, views), *([_read(training, ",".join(model.views_))] if training else [])]
+    inputs = [*folder.iterdir(), *(path for dataset in datasets for path in dataset.files())]
+    files.protect(inputs, filter(None, (output, page)))
+    write_csv(table := model.predict_table(datasets[0].X), output)
+    click.echo(f"Wrote {len(table)} predictions to {output}.")
+    if page:
+        files.write_text(page, stand_in_page(model, datasets[0].X, datasets[1].X))
+        click.echo(f"Wrote {page}.")
+
+
+def _read(path: Path, views: str | None) -> Any:
+    from mvmiss.views.reading import read_views
+
+    dataset = read_views(path, views.split(",") if views else None)
+    for note in dataset.notes:
+        click.echo(note, err=True)
+    return dataset
+
+
+def main() -> None:
+    run(mvmiss)

@@ -1,0 +1,61 @@
+"""Pretrained networks by name. Weights that do not load are an error, never a random start."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import nn
+
+from mvmiss.compute import device
+from mvmiss.errors import InputError
+
+SWAV = "swav_resnet50"
+SWAV_URL = "https://dl.fbaipublicfiles.com/deepcluster/swav_800ep_pretrain.pth.tar"
+
+
+def create(name: str, size: int, pretrained: bool = True) -> nn.Module:
+    """A timm model, or SwAV's ResNet-50, without its classifier and set up for square images of about `size`."""
+    import timm
+
+    architecture = "resnet50" if name == SWAV else name.removeprefix("timm/")
+    if not timm.is_model(architecture):
+        raise InputError(f"{name!r} is not a timm model. Choose one of `timm.list_models(pretrained=True)`.")
+    try:
+        shape = {"img_size": input_size(name, size)} if _has_fixed_size(architecture) else {}
+        model = timm.create_model(architecture, pretrained=pretrained and name != SWAV, num_classes=0, **shape)
+        if pretrained and name == SWAV:
+            stored = torch.hub.load_state_dict_from_url(SWAV_URL, map_location="cpu", weights_only=True)
+            weights = {key.removeprefix("module."): value for key, value in stored.items()}
+            model.load_state_dict({k: v for k, v in weights.items() if not k.startswith(("projection_head", "prototypes"))})
+    except Exception as error:
+        raise InputError(
+            f"The weights of {name} cannot be loaded ({type(error).__name__}). They are downloaded once: check the "
+            "network, copy the Hugging Face cache (HF_HOME) from a machine that has them, or name another backbone."
+        ) from error
+    return model.to(device(), memory_format=torch.channels_last).eval()
+
+
+@functools.lru_cache(maxsize=2)
+def frozen(name: str, size: int) -> nn.Module:
+    return create(name, size).requires_grad_(False)
+
+
+def _has_fixed_size(architecture: str) -> bool:
+    import timm
+
+    settings = timm.get_pretrained_cfg(architecture)
+    return bool(settings and settings.fixed_input_size)
+
+
+def input_size(name: str, size: int) -> int:
+    """`size`, raised to a whole number of patches for a model such as vit_small_patch14."""
+    patch = name.partition("patch")[2].split("_")[0].split(".")[0]
+    return -(-size // int(patch)) * int(patch) if patch.isdigit() else size
+
+
+def as_input(model: nn.Module, images: Sequence[np.ndarray]) -> torch.Tensor:
+    """Rendered images as a batch, normalised as in the model's own training."""
+    settings: dict = model.pretrained_cfg  # type: ignore[assignment]
+    batch = (np.stack(images) - np.float32(settings["mean"])) / np.float32(settings["std"])
+    return torch.from_numpy(batch).to(device()).permute(0, 3, 1, 2)

@@ -1,0 +1,31 @@
+"""A multi-view data set as files and labels, before any image is opened."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pandas as pd
+
+GROUP = "group"
+
+
+@dataclass
+class Dataset:
+    name: str
+    paths: pd.DataFrame
+    """A row per sample, indexed by id, and a column per view; None where the view is missing."""
+    y: pd.Series
+    """The class, or None where there is no label."""
+    groups: pd.Series | None = None
+    notes: list[str] = field(default_factory=list)
+    """What was left out, and why."""
+    parts: pd.DataFrame | None = None
+    """Folds that came with the data: a column each, of "train", "validation" and "test"."""
+    manifest: Path | None = None
+
+    def files(self) -> list[Path]:
+        return [Path(cell) for cell in (self.manifest, *self.paths.to_numpy().flat) if isinstance(cell, str | Path)]
+
+    @property
+    def X(self) -> pd.DataFrame:
+        """What the classifier takes. Groups travel in it, so that every scikit-learn tool passes them on."""
+        return self.paths if self.groups is None else self.paths.assign(**{GROUP: self.groups})

@@ -1,0 +1,185 @@
+"""The classifier for users' own images."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.validation import check_is_fitted
+
+from mvmiss.errors import InputError, listing
+from mvmiss.files import AnyPath
+from mvmiss.views import storage
+from mvmiss.views.descriptors import SETTINGS, describe
+from mvmiss.views.evidence import Combiner, Evidence, fit_overlap, fit_weight, pick_gallery
+from mvmiss.views.fusion import weighted_f1
+from mvmiss.views.heads import Head, fit_heads, learnable
+from mvmiss.views.samples import BandChoice, check_pictures, prepare
+from mvmiss.views.splits import deal, view_sets
+
+FUSIONS = ("auto", "retrieval", "none")
+_TUNING_ROWS = 5000
+
+
+class MissingViewClassifier(ClassifierMixin, BaseEstimator):
+    """Classify samples from whichever of their views exist, in training as in use.
+
+    X is a DataFrame with a column per view, of image paths or arrays, and None or NaN where a view is missing. Its
+    index gives the ids. An optional column "group" ties samples that must stay on one side of a split.
+
+    Parameters
+    ----------
+    fusion : "auto" weighs retrieved stand-ins for a missing view as far as they help out of fold, "retrieval" gives
+        them the paper's full weight, and "none" uses only the views at hand.
+    features : "auto" blends layers of DINOv2-S and ResNet-18, "fast" layers of ResNet-18, and "plain" is DINOv2-S's
+        class token alone.
+    k : images retrieved for each missing view.
+    image_size : the side to which images are resized.
+    bands : for views of four or more bands, those to use, counted from 1, such as {"aerial": [4, 3, 2]}.
+
+    Attributes
+    ----------
+    classes_, views_ : sorted names.
+    cv_scores_ : out-of-fold weighted F1 for each set of views.
+    feature_shares_ : what each choice of features contributes to each view's head.
+    folds_ : each training sample's inner fold.
+    """
+
+    __metadata_request__fit: ClassVar = {"groups": True}
+
+    def __init__(
+        self,
+        fusion: str = "auto",
+        *,
+        features: str = "auto",
+        k: int = 10,
+        image_size: int = 224,
+        bands: BandChoice = None,
+        random_state: int = 0,
+    ) -> None:
+        self.fusion = fusion
+        self.features = features
+        self.k = k
+        self.image_size = image_size
+        self.bands = bands
+        self.random_state = random_state
+
+    def fit(self, X: pd.DataFrame, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
+        self._check_parameters()
+        samples = prepare(X, y, groups, self.bands)
+        labels, views = samples.y, samples.views
+        self.classes_, self.views_, self.scales_ = samples.classes, views, samples.scales
+        self.folds_ = deal(labels, samples.groups, 10 if len(labels) < 1500 else 5, self.random_state)
+
+        rows = {view: np.array(list(column)) for view, column in samples.pictures.items()}
+        tables = {}
+        for view, column in samples.pictures.items():
+            tables[view], choices = describe(list(column.values()), self.features, self.image_size)
+        share = len(choices) > 1 and len(views) > 1
+        fitted = fit_heads(tables, rows, labels, self.folds_, choices, share)
+        self.heads_: dict[str, Head] = {view: head for view, (head, _, _) in fitted.items()}
+        names = [*SETTINGS[self.features].choices, *["object, all views"] * share]
+        self.feature_shares_ = pd.DataFrame({view: shares for view, (_, _, shares) in fitted.items()}, names)
+
+        held_out = self._evidence(len(labels), {view: (rows[view], logs) for view, (_, logs, _) in fitted.items()})
+        galleries = [rows[view][pick_gallery(labels[rows[view]], self.random_state)] for view in views]
+        self.gallery_ids_ = {view: samples.ids[chosen].tolist() for view, chosen in zip(views, galleries, strict=True)}
+        self._fit_combiner(held_out, labels, galleries)
+        for view, chosen in zip(views, galleries, strict=True):
+            # Out of fold, a class with a single group is unknown, and its gallery images would vote against it.
+            alone = ~learnable(labels[rows[view]], self.folds_[rows[view]])[np.searchsorted(rows[view], chosen)]
+            self.combiner_.galleries[views.index(view)][alone] = np.log(0.9 * np.eye(len(self.classes_)) + 0.1 / len(self.classes_))[labels[chosen[alone]]]
+        return self
+
+    def predict_proba(self, X: pd.DataFrame) -> np.ndarray:
+        evidence = self._look_at(X)
+        return np.exp(self.combiner_.log_scores(evidence))
+
+    def predict(self, X: pd.DataFrame) -> np.ndarray:
+        probabilities = self.predict_proba(X)
+        return self.classes_[probabilities.argmax(1)]
+
+    def predict_table(self, X: pd.DataFrame) -> pd.DataFrame:
+        """A row per sample: id, label, confidence, the views used and missing, and each class's probability."""
+        evidence = self._look_at(X)
+        probabilities, views = np.exp(self.combiner_.log_scores(evidence)), np.array(self.views_)
+        columns = {
+            "id": X.index,
+            "label": self.classes_[probabilities.argmax(1)],
+            "confidence": probabilities.max(1),
+            "views": ["+".join(views[has]) for has in evidence.present.T],
+            "missing": ["+".join(views[~has]) for has in evidence.present.T],
+        }
+        return pd.DataFrame(columns | {f"p({name})": p for name, p in zip(self.classes_, probabilities.T, strict=True)})
+
+    def retrieve(self, X: pd.DataFrame) -> list[dict[str, list[str]]]:
+        """For each sample and each view that it lacks, the ids of the training samples that stand in, nearest first."""
+        evidence = self._look_at(X)
+        found = [np.array(self.gallery_ids_[v])[self.combiner_.retrieve(evidence, i)] for i, v in enumerate(self.views_)]
+        return [
+            {view: found[i][row].tolist() for i, view in enumerate(self.views_) if not evidence.present[i, row]}
+            for row in range(len(X))
+        ]
+
+    def save(self, path: AnyPath, *, overwrite: bool = False) -> None:
+        """Write a folder with model.json and weights.safetensors. It holds ids and features, never images."""
+        check_is_fitted(self)
+        storage.save(self, Path(path), overwrite)
+
+    @classmethod
+    def load(cls, path: AnyPath) -> Self:
+        model = cls()
+        storage.load(model, Path(path))
+        model._check_parameters()
+        return model
+
+    def _check_parameters(self) -> None:
+        for name, allowed in (("fusion", FUSIONS), ("features", SETTINGS)):
+            if getattr(self, name) not in allowed:
+                raise InputError(f"{name} must be one of {listing(allowed)}, not {getattr(self, name)!r}.")
+        if self.k < 1 or not 32 <= self.image_size <= 1024:
+            raise InputError("k must be at least 1, and image_size from 32 to 1024.")
+
+    def _evidence(self, count: int, logs: dict[str, tuple[np.ndarray, np.ndarray]]) -> Evidence:
+        shape = (len(self.views_), count)
+        evidence = Evidence(np.zeros((*shape, len(self.classes_))), np.zeros(shape, bool))
+        for view, (rows, values) in logs.items():
+            evidence.logs[self.views_.index(view), rows], evidence.present[self.views_.index(view), rows] = values, True
+        return evidence
+
+    def _look_at(self, X: pd.DataFrame) -> Evidence:
+        check_is_fitted(self)
+        pictures, _ = check_pictures(X, self.bands, self.scales_)
+        logs = {}
+        for view, column in pictures.items():
+            if column:
+                features, _ = describe(list(column.values()), self.features, self.image_size)
+                logs[view] = np.array(list(column)), self.heads_[view].log_scores(features)
+        return self._evidence(len(X), logs)
+
+    def _fit_combiner(self, held_out: Evidence, y: np.ndarray, galleries: list[np.ndarray]) -> None:
+        """Choose how views add up and what retrieval weighs, and score each set of views, all out of fold."""
+        counts = np.array([np.bincount(y[has], minlength=len(self.classes_)) for has in held_out.present])
+        entries = [logs[rows] for logs, rows in zip(held_out.logs, galleries, strict=True)]
+        combiner = Combiner(counts, np.bincount(y) / len(y), entries, self.k)
+        fair = learnable(y, self.folds_)
+        combiner.overlap = fit_overlap(combiner, held_out.only(fair), y[fair])
+
+        sample = np.random.default_rng(self.random_state).permutation(len(y)) < _TUNING_ROWS
+        trials = {}
+        for subset in view_sets(self.views_):
+            at_hand = np.isin(self.views_, subset)
+            if len(rows := np.flatnonzero(held_out.present[at_hand].all(0) & sample)):
+                evidence = held_out.only(rows, at_hand)
+                stand_ins = np.zeros_like(evidence.logs)
+                for fold in np.unique(self.folds_[rows]) if self.fusion != "none" else []:
+                    others = [logs[self.folds_[chosen] != fold] for logs, chosen in zip(entries, galleries, strict=True)]
+                    inside = self.folds_[rows] == fold
+                    stand_ins[:, inside] = replace(combiner, galleries=others).stand_ins(evidence.only(inside))
+                trials["+".join(subset)] = evidence, stand_ins, y[rows]
+        combiner.weight = fit_weight(combiner, list(trials.values())) if self.fusion == "auto" else float(self.fusion == "retrieval")
+        scores = [(name, len(t), weighted_f1(t, combiner.log_scores(e, s))) for name, (e, s, t) in trials.items()]
+        self.combiner_, self.cv_scores_ = combiner, pd.DataFrame(scores, columns=["views", "samples", "weighted F1"])

@@ -1,0 +1,78 @@
+"""What a frozen backbone sees in an image. Each image passes through it once; the cache answers from then on."""
+
+import hashlib
+import threading
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from mvmiss import cache
+from mvmiss.compute import progress, run_all
+from mvmiss.views import backbones
+from mvmiss.views.pictures import Picture, render
+
+RESNET, DINO = "resnet18.a1_in1k", "vit_small_patch14_dinov2.lvd142m"
+FINAL = "final"
+TAPS = {RESNET: ("act1", "layer1", "layer2", "layer3"), DINO: ("blocks.2", "blocks.5", "blocks.8", "blocks.11")}
+"""Inner layers that are summarised too. Saved models depend on them."""
+_CODE = cache.code_digest(__name__)
+_hooked = threading.Lock()
+
+
+def embed(pictures: Sequence[Picture], backbone: str, size: int) -> dict[str, np.ndarray]:
+    """A pictures × features array in float16 for `FINAL`, and for each of the backbone's `TAPS`."""
+    rows: dict[str, list[int]] = {}
+    for row, picture in enumerate(pictures):
+        key = hashlib.sha1(f"{_CODE}{backbone}{size}{picture.digest}{picture.scale}".encode()).hexdigest()
+        rows.setdefault(key, []).append(row)
+    layers: dict[str, np.ndarray] = {}
+
+    def place(key: str, found: dict[str, np.ndarray]) -> None:
+        for name, vector in found.items():
+            if name not in layers:
+                layers[name] = np.empty((len(pictures), len(vector)), vector.dtype)
+            layers[name][rows[key]] = vector
+
+    unknown = []
+    for key in rows:
+        if found := cache.load(key):
+            place(key, found)
+        else:
+            unknown.append(key)
+    step = 256 if torch.cuda.is_available() else max(8, 8 * 224**2 // size**2)  # on a processor, within its cache
+    batches = [unknown[start : start + step] for start in range(0, len(unknown), step)]
+    tasks = ({"pictures": [pictures[rows[key][0]] for key in keys], "backbone": backbone, "size": size} for keys in batches)
+    results = progress(run_all(_forward, tasks), f"Embedding with {backbone}", len(batches)) if batches else []
+    for keys, result in zip(batches, results, strict=True):
+        for index, key in enumerate(keys):
+            cache.store(key, found := {name: values[index] for name, values in result.items()})
+            place(key, found)
+    return layers
+
+
+@torch.inference_mode()
+def _forward(pictures: list[Picture], backbone: str, size: int) -> dict[str, np.ndarray]:
+    images = [render(picture, backbones.input_size(backbone, size)) for picture in pictures]
+    layers: dict[str, Tensor] = {}
+    with _hooked:
+        model = backbones.frozen(backbone, size)
+        hooks = [
+            model.get_submodule(tap).register_forward_hook(lambda _, __, out, tap=tap: layers.update({tap: _summarise(out)}))  # type: ignore[misc]
+            for tap in TAPS.get(backbone, ())
+        ]
+        try:
+            layers[FINAL] = model(backbones.as_input(model, images))
+        finally:
+            for hook in hooks:
+                hook.remove()
+    return {name: values.clamp(-6e4, 6e4).half().cpu().numpy() for name, values in layers.items()}
+
+
+def _summarise(output: Tensor) -> Tensor:
+    """The mean patch token of a transformer block, or each channel's mean and deviation of a convolutional stage."""
+    if output.ndim == 3:
+        return nn.functional.layer_norm(output[:, 1:], output.shape[2:]).mean(1)
+    mean = output.mean((2, 3))
+    return torch.cat([mean, (output - mean[..., None, None]).square_().mean((2, 3)).sqrt()], 1)

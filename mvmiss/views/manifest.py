@@ -1,0 +1,62 @@
+"""A CSV with the columns id, label, optionally group, and one of paths per view."""
+
+import csv
+import io
+from pathlib import Path
+
+import pandas as pd
+
+from mvmiss.errors import InputError, listing
+from mvmiss.spreadsheet import unescape
+from mvmiss.views.dataset import GROUP, Dataset
+from mvmiss.views.folders import plain, view_name
+
+
+def read_manifest(path: Path) -> Dataset:
+    table = _read_table(path)
+    if (blank := table.id.isna()).any():
+        raise InputError(f"{path}, line {table.index[blank][0]}: the id is empty. Give every sample one.")
+    if (twice := table.id.duplicated(keep=False)).any():
+        name = table.id[twice].iloc[0]
+        raise InputError(f"{path}: the id {name!r} is repeated, on lines {listing(table.index[table.id == name])}.")
+    table = table.set_index("id")
+    y = table.pop("label") if "label" in table else pd.Series(None, table.index, object)
+    groups = table.pop(GROUP) if GROUP in table else None
+    for what, names in (("class", y), (GROUP, groups)):
+        spellings = pd.Series([] if names is None else names.dropna().unique(), dtype=object)
+        if len(alike := spellings[spellings.map(str.casefold).duplicated(keep=False)]):
+            raise InputError(f"{path}: the {what} names {listing(alike)} differ only in case. Spell them alike, or apart.")
+    notes = [f"Left out the column {name!r}, which is empty." for name in table if table[name].isna().all()]
+    paths = table.dropna(axis=1, how="all").map(lambda cell: str(path.absolute().parent / cell.replace("\\", "/")), "ignore")
+    if paths.empty:
+        raise InputError(f"{path} names no image. It needs a row per sample and a column of paths per view.")
+    name = path.absolute().parent.name if path.stem.lower() == "manifest" else path.stem
+    return Dataset(name, paths.astype(object).where(paths.notna(), None).sort_index(axis=1), y, groups, notes, manifest=path)
+
+
+def _read_table(path: Path) -> pd.DataFrame:
+    """The rows below the header, as text, indexed by line. The header is the first row with a cell "id"."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        for separator in ",;\t|":
+            reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+            header = next((names for row in reader if "id" in (names := [*map(view_name, row)]) and len(row) > 1), None)
+            if header:
+                rows = {reader.line_num: cells for row in reader if any(cells := [cell.strip() for cell in row])}
+                break
+        else:
+            raise InputError(f"{path} has no header row with a column 'id'. A manifest is a CSV: id,label,<view>,…")
+    except (UnicodeDecodeError, csv.Error) as error:
+        raise InputError(f"{path} is not a CSV in UTF-8 ({error}). Save it as 'CSV UTF-8'.") from error
+    named = [unescape(name) for name in header if name]
+    if len(set(named)) < len(named):
+        raise InputError(f"{path}: a column is repeated in the header ({listing(named)}).")
+    records = {}
+    for line, cells in rows.items():
+        if len(cells) < len(named) or any(cell and not (i < len(header) and header[i]) for i, cell in enumerate(cells)):
+            raise InputError(f"{path}, line {line}: the cells do not match the header's columns ({listing(named)}).")
+        records[line] = {unescape(name): unescape(cell) or None for name, cell in zip(header, cells, strict=False) if name}
+    table = pd.DataFrame(records.values(), list(records), named, object)
+    for name in {"id", "label", GROUP} & set(named):
+        table[name] = table[name].map(plain, "ignore").astype(object)
+    return table

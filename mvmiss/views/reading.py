@@ -1,0 +1,57 @@
+"""Any supported layout on disk, as a `Dataset`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from mvmiss.errors import InputError, listing
+from mvmiss.files import AnyPath, entries
+from mvmiss.views import published
+from mvmiss.views.dataset import Dataset
+from mvmiss.views.folders import assemble, scan, view_name
+from mvmiss.views.manifest import read_manifest
+
+
+def read_views(path: AnyPath, views: Sequence[str] | None = None, *, as_in_paper: bool = False) -> Dataset:
+    """Read a manifest, a folder that holds `manifest.csv`, or <view>/<class>/<id> or <view>/<id> folders.
+
+    `views` keeps only those views. `as_in_paper` cuts AiRound and CV-BrCT down to what the paper used.
+    """
+    path = Path(path).expanduser()
+    if not path.exists():
+        raise InputError(
+            f"{path} does not exist. Give a folder of <view>/<class>/<id> images, or a manifest. "
+            f"AiRound and CV-BrCT are downloaded from {published.HOME}."
+        )
+    manifests = [path] if path.is_file() else [p for p in entries(path) if p.name.lower() == "manifest.csv"]
+    if manifests:
+        dataset = read_manifest(manifests[0])
+    else:
+        dataset = published.read_fold_folders(path) or _read_tree(path, as_in_paper)
+    if views:
+        wanted = [view_name(view) for view in views]
+        if unknown := set(wanted) - set(dataset.paths):
+            raise InputError(f"{path} has no view {listing(unknown)}. Its views are {listing(dataset.paths)}.")
+        dataset.paths = dataset.paths[sorted(set(wanted))]
+    for view, column in dataset.paths.items():
+        if manifests and not any(Path(cell).is_file() for cell in column.dropna()):
+            raise InputError(
+                f"{manifests[0]}: no cell of the column {view!r} names a file, such as {column.dropna().iloc[0]}. Paths "
+                "are relative to the manifest; a column that is no view is removed, or left out with --views."
+            )
+    return dataset
+
+
+def _read_tree(root: Path, as_in_paper: bool) -> Dataset:
+    skipped: list[Path] = []
+    found = [entry for folder in entries(root) if folder.is_dir() for entry in scan(folder, view_name(folder.name), skipped)]
+    if not found:
+        raise InputError(f"{root} holds no manifest.csv and no images laid out as <view>/<class>/<id>.<ext>.")
+    name, notes = root.resolve().name, list[str]()
+    known = published.recognise(name, {entry.view for entry in found}, {entry.label or "" for entry in found})
+    if known and all(entry.label for entry in found):
+        name, found = known.name, [published.standardise(entry) for entry in found]
+        if as_in_paper:
+            found, notes = published.as_in_paper(known, found)
+    dataset = assemble(name, found, skipped)
+    dataset.notes += notes
+    return dataset

@@ -1,0 +1,113 @@
+"""Samples that are ready for learning: images checked, classes numbered, and copies grouped."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from mvmiss.errors import InputError, listing
+from mvmiss.views.dataset import GROUP
+from mvmiss.views.folders import view_name
+from mvmiss.views.pictures import Picture, Scale, fit_scale, inspect
+
+MOST_SAMPLES, MOST_VIEWS, MOST_CLASSES = 500_000, 32, 1000
+BandChoice = Mapping[str, Sequence[int]] | None
+Pictures = dict[str, dict[int, Picture]]
+"""By view, then by row. A missing view has no entry."""
+
+
+@dataclass
+class Samples:
+    ids: np.ndarray
+    pictures: Pictures
+    scales: dict[str, Scale | None]
+    classes: np.ndarray
+    y: np.ndarray
+    """Indices into `classes`."""
+    groups: np.ndarray
+
+    @property
+    def views(self) -> list[str]:
+        return list(self.pictures)
+
+    @property
+    def side(self) -> int:
+        """The images' usual size, brought within what pretrained networks are good at."""
+        sides = [picture.side for column in self.pictures.values() for picture in column.values()]
+        return int(np.clip(np.median(sides), 64, 224))
+
+    def table(self) -> pd.DataFrame:
+        """The samples as the classifier takes them."""
+        cells = {v: pd.Series({row: p.source for row, p in c.items()}, dtype=object) for v, c in self.pictures.items()}
+        return pd.DataFrame(cells, range(len(self.ids))).assign(**{GROUP: self.groups}).set_axis(self.ids)
+
+
+def check_pictures(X: pd.DataFrame, bands: BandChoice, scales: Mapping[str, Scale | None] | None = None) -> tuple[Pictures, dict[str, Scale | None]]:
+    """Open every image of X. The views and their scales are those of `scales`, or else are fitted here."""
+    if not isinstance(X, pd.DataFrame) or X.empty:
+        raise InputError("X must be a DataFrame with a row per sample and a column of image paths per view.")
+    X = X.rename(columns=view_name).drop(columns=GROUP, errors="ignore")
+    if len(X) > MOST_SAMPLES or X.shape[1] > MOST_VIEWS:
+        raise InputError(f"{len(X):,} samples in {X.shape[1]} views are past the limits of {MOST_SAMPLES:,} and {MOST_VIEWS}.")
+    if X.columns.has_duplicates:
+        raise InputError(f"Two views have the same name: {listing(X.columns)}.")
+    known = list(X.columns if scales is None else scales)
+    chosen = {view_name(view): tuple(choice) for view, choice in (bands or {}).items()}
+    if unknown := {*X.columns, *chosen} - set(known):
+        raise InputError(f"There is no view {listing(sorted(unknown))} among those trained on: {listing(known)}.")
+    cells = {(view, row): _source(cell, view) for view in X for row, cell in enumerate(X[view]) if not _is_missing(cell)}
+    if blind := sorted(set(range(len(X))) - {row for _, row in cells}):
+        raise InputError(f"These samples have no view at all: {listing(X.index[blind])}. Give each an image, or remove it.")
+    pictures: Pictures = {view: {} for view in sorted(known)}
+    for (view, row), picture in zip(cells, inspect([(s, chosen.get(v)) for (v, _), s in cells.items()]), strict=True):
+        pictures[view][row] = picture
+    scales = dict(scales or {view: fit_scale(list(column.values())) for view, column in pictures.items()})
+    for view, column in pictures.items():
+        for row, picture in column.items():
+            if picture.scale and not scales[view]:
+                raise InputError(f"The {view} image of {X.index[row]} has over 8 bits, but the model learnt {view} from 8-bit images.")
+            column[row] = picture._replace(scale=picture.scale and scales[view])
+    return pictures, scales
+
+
+def prepare(X: pd.DataFrame, y: ArrayLike, groups: ArrayLike | None = None, bands: BandChoice = None) -> Samples:
+    """Samples that share a group, or an image, get one group."""
+    labels = np.asarray(y).ravel()
+    if len(labels) != len(X) or (groups is not None and np.size(groups) != len(X)):
+        raise InputError(f"X has {len(X)} rows. The labels and the groups need one entry for each.")
+    if pd.isna(labels).any():
+        raise InputError(f"These samples have no label: {listing(X.index[pd.isna(labels)])}. Training needs their classes.")
+    classes, codes = np.unique(labels, return_inverse=True)
+    if not 2 <= len(classes) <= MOST_CLASSES:
+        raise InputError(f"Training needs at least two classes and at most {MOST_CLASSES}, but found: {listing(classes)}.")
+    pictures, scales = check_pictures(X, bands)
+    if empty := [view for view, column in pictures.items() if not column]:
+        raise InputError(f"No sample has the view {listing(empty)}. Remove that column.")
+    given = [X[name] for name in X if view_name(name) == GROUP] + ([] if groups is None else [groups])
+    ties = [(row, picture.digest) for column in pictures.values() for row, picture in column.items()]
+    ties += [(row, f"{i}:{name}") for i, names in enumerate(given) for row, name in enumerate(np.ravel(names)) if pd.notna(name)]
+    return Samples(np.array(X.index.map(str), object), pictures, scales, classes, codes, _connect(len(X), ties))
+
+
+def _connect(count: int, ties: list[tuple[int, str]]) -> np.ndarray:
+    """Number the rows so that those tied to one name, however indirectly, share a number."""
+    rows, names = zip(*ties, strict=True)
+    nodes = count + pd.factorize(np.array(names, object))[0]
+    graph = sparse.coo_array((np.ones(len(rows)), (rows, nodes)), (nodes.max() + 1,) * 2)
+    return sparse.csgraph.connected_components(graph, directed=False)[1][:count]
+
+
+def _is_missing(cell: object) -> bool:
+    return not isinstance(cell, np.ndarray) and (pd.isna(cell) is True or cell == "")
+
+
+def _source(cell: object, view: str) -> str | np.ndarray:
+    if isinstance(cell, np.ndarray):
+        return cell
+    if isinstance(cell, str | os.PathLike):
+        return str(cell)
+    raise InputError(f"The column {view!r} holds {cell!r}, which is no image path. X takes views and a column 'group'.")

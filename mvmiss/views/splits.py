@@ -1,0 +1,61 @@
+"""Folds that keep groups whole, and views hidden on purpose."""
+
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from mvmiss.errors import InputError
+from mvmiss.views.dataset import GROUP
+
+
+class Fold(NamedTuple):
+    """Row numbers. The validation set is also the gallery."""
+
+    train: np.ndarray
+    validation: np.ndarray
+    test: np.ndarray
+
+
+def deal(y: np.ndarray, groups: np.ndarray, parts: int, seed: int = 0) -> np.ndarray:
+    """Each row's part: groups in random order go to the part that has least of their classes, then least overall.
+
+    Unlike scikit-learn's `StratifiedGroupKFold`, this takes classes and sets that are smaller than `parts`.
+    """
+    members = list(pd.Series(y).groupby(groups).indices.values())
+    counts, part = np.zeros((parts, y.max() + 1), int), np.empty(len(y), int)
+    for index in np.random.default_rng(seed).permutation(len(members)):
+        rows = members[index]
+        part[rows] = np.lexsort((counts.sum(1), counts[:, y[rows]].sum(1)))[0]
+        np.add.at(counts[part[rows[0]]], y[rows], 1)
+    return part
+
+
+def make_folds(y: np.ndarray, groups: np.ndarray, seed: int = 0) -> list[Fold]:
+    """The paper's five folds of 80/10/10. No sample is tested twice."""
+    part = deal(y, groups, 10, seed)
+    if len(set(part)) < 10:
+        raise InputError(f"Folds of 80/10/10 need at least 10 groups with every view, but there are {len(set(groups))}.")
+    return [Fold(*map(np.flatnonzero, (part // 2 != k, part == 2 * k + 1, part == 2 * k))) for k in range(5)]
+
+
+def given_fold(roles: np.ndarray, groups: np.ndarray) -> Fold:
+    """A fold that came with the data, less the copies of images that a later part holds."""
+    test = roles == "test"
+    validation = (roles == "validation") & ~np.isin(groups, groups[test])
+    train = (roles == "train") & ~np.isin(groups, groups[test | validation])
+    return Fold(*map(np.flatnonzero, (train, validation, test)))
+
+
+def view_sets(views: list[str]) -> list[tuple[str, ...]]:
+    """The sets of views at hand worth reporting: one view, all but one, and all. Up to three views, that is every set."""
+    return [subset for size in sorted({1, max(1, len(views) - 1), len(views)}) for subset in combinations(views, size)]
+
+
+def hide_views(X: pd.DataFrame, share: float, seed: int = 0, by: np.ndarray | None = None) -> pd.DataFrame:
+    """Remove one view from a random `share` of the samples: a random one, or with `by` the same for a whole class."""
+    rng, views = np.random.default_rng(seed), [name for name in X if name != GROUP]
+    hit = rng.permutation(len(X)) < round(share * len(X))
+    lost = rng.integers(len(views), size=len(X)) if by is None else by % len(views)
+    return X.assign(**{view: X[view].mask(hit & (lost == i)) for i, view in enumerate(views)})
