@@ -27,31 +27,47 @@ def folder() -> Path:
 
 
 def digest(*parts: object) -> str:
-    return joblib.hash(parts, hash_name="sha1")
+    """A hash of the content. An object can offer its own, as `content_key`."""
+    return joblib.hash([getattr(part, "content_key", part) for part in parts], hash_name="sha1")
 
 
-def sources(module: str) -> list[Path]:
-    """The file of one of our modules and those of all our modules that it imports, however indirectly."""
-    root = Path(__file__).parents[1]
+def imports(code: str | bytes) -> list[str]:
+    """The names that some code takes with `from mvmiss… import`, any of which may be a module."""
+    nodes = (node for node in ast.walk(ast.parse(code)) if isinstance(node, ast.ImportFrom))
+    ours = [node for node in nodes if (node.module or "").startswith("mvmiss")]
+    return [
+        name for node in ours for name in (str(node.module), *(f"{node.module}.{alias.name}" for alias in node.names))
+    ]
+
+
+def sources(*modules: str) -> list[Path]:
+    """The files of some of our modules and of all our modules that they import, however indirectly."""
     found: set[Path] = set()
-    waiting = [module]
+    waiting = list(modules)
     while waiting:
-        stem = root.joinpath(*waiting.pop().split("."))
+        stem = Path(__file__).parents[1].joinpath(*waiting.pop().split("."))
         path = stem / "__init__.py" if stem.is_dir() else stem.with_suffix(".py")
         if path.is_file() and path not in found:
             found.add(path)
-            for node in ast.walk(ast.parse(path.read_bytes())):
-                if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("mvmiss"):
-                    waiting += [str(node.module), *(f"{node.module}.{name.name}" for name in node.names)]
+            waiting += _imports_of(path)
     return sorted(found)
 
 
 @functools.cache
-def code_digest(module: str) -> str:
-    files = sources(module)
-    if not files:
-        raise TypeError(f"Only functions of mvmiss can be cached: changes to {module} would go unnoticed.")
-    return digest([path.read_bytes() for path in files], [importlib.metadata.version(name) for name in _LIBRARIES])
+def _imports_of(path: Path) -> list[str]:
+    return imports(path.read_bytes())
+
+
+@functools.cache
+def _versions() -> list[str]:
+    return [importlib.metadata.version(name) for name in _LIBRARIES]
+
+
+@functools.cache
+def code_digest(*modules: str) -> str:
+    if not all(module.startswith("mvmiss") for module in modules):
+        raise TypeError(f"Only functions of mvmiss can be cached: changes to {modules} would go unnoticed.")
+    return digest([path.read_bytes() for path in sources(*modules)], _versions())
 
 
 def load(key: str) -> Any:

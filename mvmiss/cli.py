@@ -44,7 +44,9 @@ def _scheduler(command: Callable[..., None]) -> Callable[..., None]:
         if address:
             os.environ["MVMISS_SCHEDULER"] = address
 
-    return click.option("--scheduler", metavar="ADDRESS", callback=use, expose_value=False, help="A Dask scheduler.")(command)
+    return click.option("--scheduler", metavar="ADDRESS", callback=use, expose_value=False, help="A Dask scheduler.")(
+        command
+    )
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -59,7 +61,11 @@ def init(folder: Path) -> None:
     """Copy the notebooks, profiles and Makefile into a new folder."""
     if folder.exists() and any(folder.iterdir()):
         raise InputError(f"{folder} is not empty. Choose a new folder.")
-    shutil.copytree(files.bundled() / "notebooks", folder / "notebooks", ignore=shutil.ignore_patterns(".*", "output", "*.py", "__*"))
+    shutil.copytree(
+        files.bundled() / "notebooks",
+        folder / "notebooks",
+        ignore=shutil.ignore_patterns(".*", "output", "*.py", "__*"),
+    )
     shutil.copy(files.bundled() / "Makefile", folder)
     (folder / ".python").write_text(sys.executable)
     (folder / ".gitignore").write_text(".cache/\n.python\nreports/\nnotebooks/howto/output/\n")
@@ -81,7 +87,9 @@ def init(folder: Path) -> None:
 @click.option("--uncertainty", type=PATH, help="Write a map of the expected error.")
 @click.option("--seed", type=click.IntRange(0), default=0)
 @_scheduler
-def complete(nodata: tuple[str, ...], mosaic: str | None, offset: str | None, band_order: str | None, **rest: Any) -> None:
+def complete(
+    nodata: tuple[str, ...], mosaic: str | None, offset: str | None, band_order: str | None, **rest: Any
+) -> None:
     """Fill the missing entries of a hyperspectral cube."""
     from mvmiss.cubes.completing import complete_file
     from mvmiss.cubes.sampling import Mosaic
@@ -110,7 +118,14 @@ def complete(nodata: tuple[str, ...], mosaic: str | None, offset: str | None, ba
 @click.option("--seed", type=click.IntRange(0), default=0)
 @_scheduler
 def fit(
-    data: Path, output: Path, fast: bool, fusion: str, views: str | None, bands: tuple[str, ...], overwrite: bool, seed: int
+    data: Path,
+    output: Path,
+    fast: bool,
+    fusion: str,
+    views: str | None,
+    bands: tuple[str, ...],
+    overwrite: bool,
+    seed: int,
 ) -> None:
     """Learn from <view>/<class>/<id> folders, or a manifest."""
     from mvmiss.views.estimator import MissingViewClassifier
@@ -134,14 +149,18 @@ def fit(
 @click.option("--page", type=PATH, help="Write an HTML page of the images that stood in for missing views.")
 @click.option("--training", type=PATH, help="The data that the model was fitted on, for --page.")
 @_scheduler
-def predict(folder: Path, data: Path, output: Path, views: str | None, page: Path | None, training: Path | None) -> None:
+def predict(
+    folder: Path, data: Path, output: Path, views: str | None, page: Path | None, training: Path | None
+) -> None:
     """Classify <view>/<id> folders, labelled ones, or a manifest."""
     from mvmiss.spreadsheet import write_csv
     from mvmiss.views.estimator import MissingViewClassifier
     from mvmiss.views.page import stand_in_page
 
     if page and not training:
-        raise InputError("A model holds no images, so --page needs them: add --training with the data it was fitted on.")
+        raise InputError(
+            "A model holds no images, so --page needs them: add --training with the data it was fitted on."
+        )
     model = MissingViewClassifier.load(folder)
     datasets = [_read(data, views), *([_read(training, ",".join(model.views_))] if training else [])]
     inputs = [*folder.iterdir(), *(path for dataset in datasets for path in dataset.files())]

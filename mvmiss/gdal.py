@@ -27,4 +27,6 @@ def open_raster(path: Path) -> Iterator[Any]:
             yield file
     except RasterioError as error:
         cause = error.__cause__ or error
-        raise InputError(f"{path} cannot be read: {cause} Check that it is whole, and an ENVI file has its header.") from error
+        raise InputError(
+            f"{path} cannot be read: {cause} Check that it is whole, and an ENVI file has its header."
+        ) from error

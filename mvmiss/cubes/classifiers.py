@@ -18,7 +18,9 @@ TUNING_PIXELS = 2400
 Kernel = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
-def classify(name: str, cube: np.ndarray, train: np.ndarray, labels: np.ndarray, pixels: np.ndarray, seed: int = 0) -> np.ndarray:
+def classify(
+    name: str, cube: np.ndarray, train: np.ndarray, labels: np.ndarray, pixels: np.ndarray, seed: int = 0
+) -> np.ndarray:
     """Learn from the flat indices `train` and their `labels`, and return the classes of `pixels`.
 
     Scaling and hyper-parameters come from the training pixels alone.
@@ -30,7 +32,9 @@ def classify(name: str, cube: np.ndarray, train: np.ndarray, labels: np.ndarray,
     cube = np.asarray(cube)
     cube = cube[..., ~np.isnan(cube).all((0, 1))]
     spectra = cube.reshape(-1, cube.shape[2])[train]
-    standard = np.nan_to_num((cube - np.nanmean(spectra, 0)) / np.maximum(np.nanstd(spectra, 0), 1e-30 + 1e-6 * np.nanmax(np.abs(spectra))))
+    standard = np.nan_to_num(
+        (cube - np.nanmean(spectra, 0)) / np.maximum(np.nanstd(spectra, 0), 1e-30 + 1e-6 * np.nanmax(np.abs(spectra)))
+    )
     return CLASSIFIERS[name](standard.astype(np.float32), train, labels, pixels, seed)
 
 
@@ -78,7 +82,9 @@ def _svm(
     return np.concatenate([model.predict(kernel(spectra[part], support)) for part in parts])
 
 
-def _knn(cube: np.ndarray, train: np.ndarray, labels: np.ndarray, pixels: np.ndarray, seed: int, k: int = 10) -> np.ndarray:
+def _knn(
+    cube: np.ndarray, train: np.ndarray, labels: np.ndarray, pixels: np.ndarray, seed: int, k: int = 10
+) -> np.ndarray:
     spectra = cube.reshape(-1, cube.shape[2])
     return KNeighborsClassifier(min(k, len(train))).fit(spectra[train], labels).predict(spectra[pixels])
 

@@ -180,12 +180,15 @@ class Completion:
             squares = float(np.nansum(variance * gaps_per_pixel, dtype=float))
             report.rmse, report.relative_error = math.sqrt(squares / judged), math.sqrt(squares / (energy or 1))
         if unjudged := int(gaps_per_pixel.sum()) - judged:
+            report.relative_error = None
             report.caveats.append(f"No error estimate applies to {unjudged:,} entries, as inside large holes.")
         if judged and not scene.scattered:
             shape = "form a mosaic" if scene.periodic else "are not scattered at random"
             report.caveats.append(f"The gaps {shape}, unlike the held-out entries, so the true error may be higher.")
         if judged and self._odd_pixels:
-            report.caveats.append(f"{self._odd_pixels} pixels fit nothing around them; their share of the error is rough.")
+            report.caveats.append(
+                f"{self._odd_pixels} pixels fit nothing around them; their share of the error is rough."
+            )
         if self.fill_bands and not scene.counts.all():
             report.caveats.append("No error estimate applies to the bands that had no observation.")
 
@@ -213,7 +216,9 @@ def _solve(tile: np.ndarray, needed: bool, method: str, seed: int, options: dict
         np.multiply(solution.values, unit, out=tile, dtype=tile.dtype)
     else:
         tile[..., live] = solution.values.astype(tile.dtype) * unit
-    return replace(solution, values=tile, uncertainty=None if solution.uncertainty is None else solution.uncertainty * unit)
+    return replace(
+        solution, values=tile, uncertainty=None if solution.uncertainty is None else solution.uncertainty * unit
+    )
 
 
 def _across_bands(live: np.ndarray, wavelengths: list[float] | None) -> np.ndarray:

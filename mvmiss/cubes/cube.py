@@ -84,7 +84,7 @@ class Report:
     rmse: float | None = None
     """The estimated root mean square error of a filled entry."""
     relative_error: float | None = None
-    """The estimated ‖X − X̂‖/‖X‖ of the whole cube."""
+    """The estimated ‖X − X̂‖/‖X‖ of the whole cube, unless it has holes for which there is no estimate."""
     caveats: list[str] = field(default_factory=list)
     """Where the estimates do not apply."""
     uncertainty: np.ndarray | None = field(default=None, repr=False)
@@ -96,7 +96,8 @@ class Report:
         if self.left_empty:
             lines.append(f"Left {self.left_empty:,} entries empty, in bands with no observation or the scene's border.")
         if self.rmse is not None:
-            lines.append(f"Estimated relative error {self.relative_error:.3g}; RMSE of a filled entry {self.rmse:.3g}.")
+            whole = "" if self.relative_error is None else f"; relative error of the cube {self.relative_error:.3g}"
+            lines.append(f"Estimated from held-out entries: RMSE of a filled entry {self.rmse:.3g}{whole}.")
         return "\n".join(lines + self.caveats)
 
 
@@ -128,10 +129,15 @@ def check_shape(name: str, shape: tuple[int, ...]) -> None:
     if len(shape) != 3 or 0 in shape:
         raise InputError(f"{name} has the shape {shape}, but a cube needs three axes: rows × columns × bands.")
     rows, columns, bands = map(int, shape)
-    if bands > MOST_BANDS or max(shape) > MOST_SIDE or rows * columns > MOST_PIXELS or columns * bands > MOST_ROW_ENTRIES:
+    if (
+        bands > MOST_BANDS
+        or max(shape) > MOST_SIDE
+        or rows * columns > MOST_PIXELS
+        or columns * bands > MOST_ROW_ENTRIES
+    ):
         raise InputError(
             f"{name} claims to be {size_text(shape)}, past the limits of {MOST_BANDS:,} bands, {MOST_SIDE:,} pixels a "
-            f"side, {MOST_PIXELS:,} pixels and {MOST_ROW_ENTRIES:,} entries a row. Check its header, or split the scene."
+            f"side, {MOST_PIXELS:,} pixels and {MOST_ROW_ENTRIES:,} entries a row. Check its header, or split it."
         )
 
 

@@ -39,11 +39,11 @@ def hole_depth(seen: np.ndarray) -> np.ndarray:
 
 
 def is_periodic(observed: np.ndarray) -> bool:
-    """Whether the mask is that of a snapshot mosaic: sparse, and the same again a few rows down."""
-    sample = observed[:, :: max(1, observed.shape[1] // 64)]
+    """Whether the mask is that of a snapshot mosaic: other bands in the next row, and the same a few rows down."""
+    sample = np.ascontiguousarray(observed[:, :: max(1, observed.shape[1] // 32)])
     periods = range(1, min(17, len(sample) // 2))
-    repeats = [(sample[p:] & sample[:-p]).sum() / max(1, sample[p:].sum()) for p in periods]
-    return bool(observed.mean() < 0.4 and repeats and repeats[0] < 0.5 and max(repeats) > 0.8)
+    repeats = [np.count_nonzero(sample[p:] & sample[:-p]) / max(1, np.count_nonzero(sample[p:])) for p in periods]
+    return bool(repeats and repeats[0] < 0.5 and max(repeats) > 0.8)
 
 
 def is_scattered(observed: np.ndarray) -> bool:

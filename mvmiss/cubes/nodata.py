@@ -56,7 +56,7 @@ def _refuse_undeclared(source: Source) -> None:
         if abs(value) > _HUGE or value < low - (high - low) / 10 or value > high + 3 * (high - low) > -np.inf:
             shown = f"{value:.2g}" if abs(value) > _HUGE else f"{value:g}"
             raise InputError(
-                f"{source.name} holds {shown}, far from all other values, but does not declare it as nodata. If it marks "
-                f"missing entries, pass --nodata {shown} (nodata={shown}); if it is a measurement, --nodata none "
-                "(nodata='none')."
+                f"{source.name} holds {shown}, far from all other values, but does not declare it as nodata. "
+                f"If it marks missing entries, pass --nodata {shown} (nodata={shown}); if it is a measurement, "
+                "--nodata none (nodata='none')."
             )

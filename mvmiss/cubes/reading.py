@@ -20,7 +20,9 @@ from mvmiss.errors import InputError
 from mvmiss.files import AnyPath
 
 
-def read_cube(path: AnyPath, variable: str | None = None, *, nodata: NoData = None, mosaic: Mosaic | str | None = None) -> Cube:
+def read_cube(
+    path: AnyPath, variable: str | None = None, *, nodata: NoData = None, mosaic: Mosaic | str | None = None
+) -> Cube:
     """Read MATLAB, ENVI, GeoTIFF, ERDAS, NumPy, or a folder with an image per band.
 
     `variable` names the array in a .mat or .npz file that has several. `nodata` gives values that mark missing
@@ -43,7 +45,9 @@ def read_labels(path: AnyPath, cube: Cube | np.ndarray | None = None, variable: 
     return labels.astype(int)
 
 
-def open_cube(path: AnyPath, variable: str | None, nodata: NoData, mosaic: Mosaic | str | None, whole: bool = False) -> Source:
+def open_cube(
+    path: AnyPath, variable: str | None, nodata: NoData, mosaic: Mosaic | str | None, whole: bool = False
+) -> Source:
     path = Path(path)
     source = _spread_frame(_open_plane(path, variable), mosaic) if mosaic else _open(path, variable)
     if whole:

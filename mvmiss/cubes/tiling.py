@@ -1,5 +1,7 @@
 """Overlapping tiles, and the weights that blend them without a seam."""
 
+from itertools import pairwise
+
 import numpy as np
 
 OVERLAP = 24
@@ -11,7 +13,7 @@ def spans(length: int, bands: int, side: int | None = None) -> list[slice]:
     side = max(side or min(WIDEST_TILE, int((TILE_ENTRIES / bands) ** 0.5)), 4 * OVERLAP)
     count = max(1, -(-(length - OVERLAP) // (side - OVERLAP)))
     starts = np.linspace(0, length - OVERLAP, count + 1).round().astype(int).tolist()
-    return [slice(start, following + OVERLAP) for start, following in zip(starts, starts[1:], strict=False)]
+    return [slice(start, following + OVERLAP) for start, following in pairwise(starts)]
 
 
 def fade(span: slice, length: int) -> np.ndarray:

@@ -27,7 +27,9 @@ def create(name: str, size: int, pretrained: bool = True) -> nn.Module:
         if pretrained and name == SWAV:
             stored = torch.hub.load_state_dict_from_url(SWAV_URL, map_location="cpu", weights_only=True)
             weights = {key.removeprefix("module."): value for key, value in stored.items()}
-            model.load_state_dict({k: v for k, v in weights.items() if not k.startswith(("projection_head", "prototypes"))})
+            model.load_state_dict(
+                {k: v for k, v in weights.items() if not k.startswith(("projection_head", "prototypes"))}
+            )
     except Exception as error:
         raise InputError(
             f"The weights of {name} cannot be loaded ({type(error).__name__}). They are downloaded once: check the "

@@ -40,7 +40,9 @@ def fit_classifier(samples: Samples, fold: Fold, view: str, recipe: Recipe) -> C
         def judge() -> float:
             return -float(cross_entropy(evaluate(model, fold.validation), targets[fold.validation]))
 
-        history = train(model, sgd(model, recipe), losses, judge, recipe, key_of(fit_classifier, samples, fold, view, recipe))
+        history = train(
+            model, sgd(model, recipe), losses, judge, recipe, key_of(fit_classifier, samples, fold, view, recipe)
+        )
     hidden = evaluate(body, np.arange(len(targets)))
     scores, features = head(hidden).detach().softmax(1).cpu().numpy(), hidden.cpu().numpy()
     pca = PCA(min(128, len(fold.train) - 1, body.width), whiten=True, svd_solver="randomized", random_state=recipe.seed)

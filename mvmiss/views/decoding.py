@@ -68,7 +68,9 @@ def _choose(name: str, present: list[int], bands: Bands) -> list[int]:
     if not bands:
         if len(present) in (1, 3):
             return present
-        raise InputError(f"{name} has {len(present)} bands. Choose three, from 1: --bands VIEW=4,3,2 (bands={{'VIEW': [4, 3, 2]}}).")
+        raise InputError(
+            f"{name} has {len(present)} bands. Choose three, from 1: --bands VIEW=4,3,2 (bands={{'VIEW': [4, 3, 2]}})."
+        )
     if len(bands) not in (1, 3) or not 1 <= min(bands) <= max(bands) <= len(present):
         raise InputError(f"{name} has bands 1 to {len(present)}. Choose one or three of those, not {list(bands)}.")
     return [present[band - 1] for band in bands]

@@ -91,7 +91,9 @@ class MissingViewClassifier(ClassifierMixin, BaseEstimator):
         for view, chosen in zip(views, galleries, strict=True):
             # Out of fold, a class with a single group is unknown, and its gallery images would vote against it.
             alone = ~learnable(labels[rows[view]], self.folds_[rows[view]])[np.searchsorted(rows[view], chosen)]
-            self.combiner_.galleries[views.index(view)][alone] = np.log(0.9 * np.eye(len(self.classes_)) + 0.1 / len(self.classes_))[labels[chosen[alone]]]
+            self.combiner_.galleries[views.index(view)][alone] = np.log(
+                0.9 * np.eye(len(self.classes_)) + 0.1 / len(self.classes_)
+            )[labels[chosen[alone]]]
         return self
 
     def predict_proba(self, X: pd.DataFrame) -> np.ndarray:
@@ -118,7 +120,9 @@ class MissingViewClassifier(ClassifierMixin, BaseEstimator):
     def retrieve(self, X: pd.DataFrame) -> list[dict[str, list[str]]]:
         """For each sample and each view that it lacks, the ids of the training samples that stand in, nearest first."""
         evidence = self._look_at(X)
-        found = [np.array(self.gallery_ids_[v])[self.combiner_.retrieve(evidence, i)] for i, v in enumerate(self.views_)]
+        found = [
+            np.array(self.gallery_ids_[v])[self.combiner_.retrieve(evidence, i)] for i, v in enumerate(self.views_)
+        ]
         return [
             {view: found[i][row].tolist() for i, view in enumerate(self.views_) if not evidence.present[i, row]}
             for row in range(len(X))
@@ -176,10 +180,14 @@ class MissingViewClassifier(ClassifierMixin, BaseEstimator):
                 evidence = held_out.only(rows, at_hand)
                 stand_ins = np.zeros_like(evidence.logs)
                 for fold in np.unique(self.folds_[rows]) if self.fusion != "none" else []:
-                    others = [logs[self.folds_[chosen] != fold] for logs, chosen in zip(entries, galleries, strict=True)]
+                    others = [
+                        logs[self.folds_[chosen] != fold] for logs, chosen in zip(entries, galleries, strict=True)
+                    ]
                     inside = self.folds_[rows] == fold
                     stand_ins[:, inside] = replace(combiner, galleries=others).stand_ins(evidence.only(inside))
                 trials["+".join(subset)] = evidence, stand_ins, y[rows]
-        combiner.weight = fit_weight(combiner, list(trials.values())) if self.fusion == "auto" else float(self.fusion == "retrieval")
+        combiner.weight = (
+            fit_weight(combiner, list(trials.values())) if self.fusion == "auto" else float(self.fusion == "retrieval")
+        )
         scores = [(name, len(t), weighted_f1(t, combiner.log_scores(e, s))) for name, (e, s, t) in trials.items()]
         self.combiner_, self.cv_scores_ = combiner, pd.DataFrame(scores, columns=["views", "samples", "weighted F1"])

@@ -82,7 +82,9 @@ def fit_overlap(combiner: Combiner, evidence: Evidence, y: np.ndarray) -> float:
     evidence, y = evidence.only(several), y[several]
 
     def loss(overlap: float) -> float:
-        return -replace(combiner, overlap=overlap).log_scores(evidence)[np.arange(len(y)), y].sum() + (overlap - 0.5) ** 2
+        return (
+            -replace(combiner, overlap=overlap).log_scores(evidence)[np.arange(len(y)), y].sum() + (overlap - 0.5) ** 2
+        )
 
     return float(minimize_scalar(loss, bounds=(0, 1), options={"xatol": 0.01}).x)
 
@@ -92,7 +94,9 @@ def fit_weight(combiner: Combiner, trials: list[tuple[Evidence, np.ndarray, np.n
 
     def right(weight: float) -> np.ndarray:
         trying = replace(combiner, weight=weight)
-        return np.concatenate([trying.log_scores(e, stand_ins).argmax(1) == y for e, stand_ins, y in trials]).astype(int)
+        return np.concatenate([trying.log_scores(e, stand_ins).argmax(1) == y for e, stand_ins, y in trials]).astype(
+            int
+        )
 
     plain = right(0)
     changes = {weight: right(weight) - plain for weight in WEIGHTS}

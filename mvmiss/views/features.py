@@ -43,7 +43,9 @@ def embed(pictures: Sequence[Picture], backbone: str, size: int) -> dict[str, np
             unknown.append(key)
     step = 256 if torch.cuda.is_available() else max(8, 8 * 224**2 // size**2)  # on a processor, within its cache
     batches = [unknown[start : start + step] for start in range(0, len(unknown), step)]
-    tasks = ({"pictures": [pictures[rows[key][0]] for key in keys], "backbone": backbone, "size": size} for keys in batches)
+    tasks = (
+        {"pictures": [pictures[rows[key][0]] for key in keys], "backbone": backbone, "size": size} for keys in batches
+    )
     results = progress(run_all(_forward, tasks), f"Embedding with {backbone}", len(batches)) if batches else []
     for keys, result in zip(batches, results, strict=True):
         for index, key in enumerate(keys):
@@ -59,7 +61,9 @@ def _forward(pictures: list[Picture], backbone: str, size: int) -> dict[str, np.
     with _hooked:
         model = backbones.frozen(backbone, size)
         hooks = [
-            model.get_submodule(tap).register_forward_hook(lambda _, __, out, tap=tap: layers.update({tap: _summarise(out)}))  # type: ignore[misc]
+            model.get_submodule(tap).register_forward_hook(
+                lambda _, __, out, tap=tap: layers.update({tap: _summarise(out)})
+            )  # type: ignore[misc]
             for tap in TAPS.get(backbone, ())
         ]
         try:

@@ -23,7 +23,13 @@ def rank(queries: np.ndarray, gallery: np.ndarray, k: int, barred: np.ndarray | 
 
 
 def retrieve(
-    embeddings: ByView, at_hand: Sequence[str], missing: str, queries: np.ndarray, gallery: np.ndarray, groups: np.ndarray, k: int
+    embeddings: ByView,
+    at_hand: Sequence[str],
+    missing: str,
+    queries: np.ndarray,
+    gallery: np.ndarray,
+    groups: np.ndarray,
+    k: int,
 ) -> np.ndarray:
     """The rows whose `missing` view is nearest to the mean of each query's views, never of the query's own group."""
     query = np.mean([embeddings[view][queries] for view in at_hand], 0)

@@ -92,7 +92,12 @@ def _blend(candidates: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 def fit_heads(
-    features: dict[str, np.ndarray], rows: dict[str, np.ndarray], y: np.ndarray, folds: np.ndarray, choices: Sequence[slice], share: bool
+    features: dict[str, np.ndarray],
+    rows: dict[str, np.ndarray],
+    y: np.ndarray,
+    folds: np.ndarray,
+    choices: Sequence[slice],
+    share: bool,
 ) -> dict[str, tuple[Head, np.ndarray, np.ndarray]]:
     """Per view: its head, out-of-fold log scores for its `rows`, and each choice's share of the blend.
 
@@ -117,7 +122,9 @@ def fit_heads(
         held_out = np.empty(candidates.shape[1:])
         for part in np.unique(fold % 5):  # the blend is cross-fitted too, so that these scores stay honest
             inside = fold % 5 == part
-            held_out[inside] = np.tensordot(_blend(candidates[:, fair & ~inside], labels[fair & ~inside]), candidates[:, inside], 1)
+            held_out[inside] = np.tensordot(
+                _blend(candidates[:, fair & ~inside], labels[fair & ~inside]), candidates[:, inside], 1
+            )
         blend = _blend(candidates[:, fair], labels[fair]).reshape(len(fits), -1)
         weights, bias = np.zeros((table.shape[1], targets.shape[1])), np.zeros(targets.shape[1])
         for fit, amounts in zip(fits, blend, strict=True):

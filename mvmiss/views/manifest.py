@@ -25,13 +25,19 @@ def read_manifest(path: Path) -> Dataset:
     for what, names in (("class", y), (GROUP, groups)):
         spellings = pd.Series([] if names is None else names.dropna().unique(), dtype=object)
         if len(alike := spellings[spellings.map(str.casefold).duplicated(keep=False)]):
-            raise InputError(f"{path}: the {what} names {listing(alike)} differ only in case. Spell them alike, or apart.")
+            raise InputError(
+                f"{path}: the {what} names {listing(alike)} differ only in case. Spell them alike, or apart."
+            )
     notes = [f"Left out the column {name!r}, which is empty." for name in table if table[name].isna().all()]
-    paths = table.dropna(axis=1, how="all").map(lambda cell: str(path.absolute().parent / cell.replace("\\", "/")), "ignore")
+    paths = table.dropna(axis=1, how="all").map(
+        lambda cell: str(path.absolute().parent / cell.replace("\\", "/")), "ignore"
+    )
     if paths.empty:
         raise InputError(f"{path} names no image. It needs a row per sample and a column of paths per view.")
     name = path.absolute().parent.name if path.stem.lower() == "manifest" else path.stem
-    return Dataset(name, paths.astype(object).where(paths.notna(), None).sort_index(axis=1), y, groups, notes, manifest=path)
+    return Dataset(
+        name, paths.astype(object).where(paths.notna(), None).sort_index(axis=1), y, groups, notes, manifest=path
+    )
 
 
 def _read_table(path: Path) -> pd.DataFrame:
@@ -42,7 +48,7 @@ def _read_table(path: Path) -> pd.DataFrame:
             reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
             header = next((names for row in reader if "id" in (names := [*map(view_name, row)]) and len(row) > 1), None)
             if header:
-                rows = {reader.line_num: cells for row in reader if any(cells := [cell.strip() for cell in row])}
+                rows = [(reader.line_num, cells) for row in reader if any(cells := [*map(str.strip, row)])]
                 break
         else:
             raise InputError(f"{path} has no header row with a column 'id'. A manifest is a CSV: id,label,<view>,…")
@@ -52,10 +58,12 @@ def _read_table(path: Path) -> pd.DataFrame:
     if len(set(named)) < len(named):
         raise InputError(f"{path}: a column is repeated in the header ({listing(named)}).")
     records = {}
-    for line, cells in rows.items():
+    for line, cells in rows:
         if len(cells) < len(named) or any(cell and not (i < len(header) and header[i]) for i, cell in enumerate(cells)):
             raise InputError(f"{path}, line {line}: the cells do not match the header's columns ({listing(named)}).")
-        records[line] = {unescape(name): unescape(cell) or None for name, cell in zip(header, cells, strict=False) if name}
+        records[line] = {
+            unescape(name): unescape(cell) or None for name, cell in zip(header, cells, strict=False) if name
+        }
     table = pd.DataFrame(records.values(), list(records), named, object)
     for name in {"id", "label", GROUP} & set(named):
         table[name] = table[name].map(plain, "ignore").astype(object)

@@ -41,7 +41,9 @@ def stand_in_page(model: MissingViewClassifier, X: pd.DataFrame, training: pd.Da
     training = training.set_axis(training.index.map(str))
     found = model.retrieve(X.iloc[shown.index]) if len(shown) else []
     if absent := {name for entry in found for names in entry.values() for name in names} - set(training.index):
-        raise InputError(f"The training data lacks the samples {listing(sorted(absent))}. Give what the model was fitted on.")
+        raise InputError(
+            f"The training data lacks the samples {listing(sorted(absent))}. Give what the model was fitted on."
+        )
 
     def thumbnails(sample: pd.DataFrame) -> dict[str, str]:
         pictures, _ = check_pictures(sample, model.bands, model.scales_)
@@ -55,7 +57,10 @@ def stand_in_page(model: MissingViewClassifier, X: pd.DataFrame, training: pd.Da
         {
             **shown.loc[row],
             "own": [(image, view) for view, image in thumbnails(X.iloc[[row]]).items()],
-            "retrieved": [[(stand_in(n).get(view, ""), f"{view}: {n}") for n in names[:MOST_SHOWN]] for view, names in entry.items()],
+            "retrieved": [
+                [(stand_in(n).get(view, ""), f"{view}: {n}") for n in names[:MOST_SHOWN]]
+                for view, names in entry.items()
+            ],
         }
         for row, entry in zip(shown.index, found, strict=True)
     ]

@@ -85,4 +85,6 @@ def render(picture: Picture, size: int | None = None) -> np.ndarray:
     if picture.scale is None:
         return resized(pixels) / np.float32(255)
     low, high = picture.scale
-    return np.dstack([resized(plane) for plane in np.nan_to_num((pixels - low) / (high - low), nan=1).transpose(2, 0, 1)])
+    return np.dstack(
+        [resized(plane) for plane in np.nan_to_num((pixels - low) / (high - low), nan=1).transpose(2, 0, 1)]
+    )

@@ -22,7 +22,9 @@ class Known(NamedTuple):
 AIROUND = Known(
     "AiRound",
     ("aerial", "ground"),
-    frozenset({"airport", "bridge", "church", "forest", "lake", "park", "river", "skyscraper", "stadium", "statue", "tower"}),
+    frozenset(
+        {"airport", "bridge", "church", "forest", "lake", "park", "river", "skyscraper", "stadium", "statue", "tower"}
+    ),
 )
 CV_BRCT = Known(
     "CV-BrCT",

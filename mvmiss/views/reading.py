@@ -35,15 +35,17 @@ def read_views(path: AnyPath, views: Sequence[str] | None = None, *, as_in_paper
     for view, column in dataset.paths.items():
         if manifests and not any(Path(cell).is_file() for cell in column.dropna()):
             raise InputError(
-                f"{manifests[0]}: no cell of the column {view!r} names a file, such as {column.dropna().iloc[0]}. Paths "
-                "are relative to the manifest; a column that is no view is removed, or left out with --views."
+                f"{manifests[0]}: no cell of the column {view!r} names a file, such as {column.dropna().iloc[0]}. "
+                "Paths are relative to the manifest. Remove a column that is no view, or choose with --views."
             )
     return dataset
 
 
 def _read_tree(root: Path, as_in_paper: bool) -> Dataset:
     skipped: list[Path] = []
-    found = [entry for folder in entries(root) if folder.is_dir() for entry in scan(folder, view_name(folder.name), skipped)]
+    found = [
+        entry for folder in entries(root) if folder.is_dir() for entry in scan(folder, view_name(folder.name), skipped)
+    ]
     if not found:
         raise InputError(f"{root} holds no manifest.csv and no images laid out as <view>/<class>/<id>.<ext>.")
     name, notes = root.resolve().name, list[str]()

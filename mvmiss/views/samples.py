@@ -1,5 +1,6 @@
 """Samples that are ready for learning: images checked, classes numbered, and copies grouped."""
 
+import functools
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import sparse
 
+from mvmiss import cache
 from mvmiss.errors import InputError, listing
 from mvmiss.views.dataset import GROUP
 from mvmiss.views.folders import view_name
@@ -34,6 +36,14 @@ class Samples:
     def views(self) -> list[str]:
         return list(self.pictures)
 
+    @functools.cached_property
+    def content_key(self) -> str:
+        """What results depend on: pixels, classes and groups, but not where the files lie."""
+        pixels = [
+            f"{view}{row}{p.digest}{p.scale}" for view, column in self.pictures.items() for row, p in column.items()
+        ]
+        return cache.digest("".join(pixels), self.y, self.groups)
+
     @property
     def side(self) -> int:
         """The images' usual size, brought within what pretrained networks are good at."""
@@ -46,22 +56,30 @@ class Samples:
         return pd.DataFrame(cells, range(len(self.ids))).assign(**{GROUP: self.groups}).set_axis(self.ids)
 
 
-def check_pictures(X: pd.DataFrame, bands: BandChoice, scales: Mapping[str, Scale | None] | None = None) -> tuple[Pictures, dict[str, Scale | None]]:
+def check_pictures(
+    X: pd.DataFrame, bands: BandChoice, scales: Mapping[str, Scale | None] | None = None
+) -> tuple[Pictures, dict[str, Scale | None]]:
     """Open every image of X. The views and their scales are those of `scales`, or else are fitted here."""
     if not isinstance(X, pd.DataFrame) or X.empty:
         raise InputError("X must be a DataFrame with a row per sample and a column of image paths per view.")
     X = X.rename(columns=view_name).drop(columns=GROUP, errors="ignore")
     if len(X) > MOST_SAMPLES or X.shape[1] > MOST_VIEWS:
-        raise InputError(f"{len(X):,} samples in {X.shape[1]} views are past the limits of {MOST_SAMPLES:,} and {MOST_VIEWS}.")
+        raise InputError(
+            f"{len(X):,} samples in {X.shape[1]} views are past the limits of {MOST_SAMPLES:,} and {MOST_VIEWS}."
+        )
     if X.columns.has_duplicates:
         raise InputError(f"Two views have the same name: {listing(X.columns)}.")
     known = list(X.columns if scales is None else scales)
     chosen = {view_name(view): tuple(choice) for view, choice in (bands or {}).items()}
     if unknown := {*X.columns, *chosen} - set(known):
         raise InputError(f"There is no view {listing(sorted(unknown))} among those trained on: {listing(known)}.")
-    cells = {(view, row): _source(cell, view) for view in X for row, cell in enumerate(X[view]) if not _is_missing(cell)}
+    cells = {
+        (view, row): _source(cell, view) for view in X for row, cell in enumerate(X[view]) if not _is_missing(cell)
+    }
     if blind := sorted(set(range(len(X))) - {row for _, row in cells}):
-        raise InputError(f"These samples have no view at all: {listing(X.index[blind])}. Give each an image, or remove it.")
+        raise InputError(
+            f"These samples have no view at all: {listing(X.index[blind])}. Give each an image, or remove it."
+        )
     pictures: Pictures = {view: {} for view in sorted(known)}
     for (view, row), picture in zip(cells, inspect([(s, chosen.get(v)) for (v, _), s in cells.items()]), strict=True):
         pictures[view][row] = picture
@@ -69,7 +87,9 @@ def check_pictures(X: pd.DataFrame, bands: BandChoice, scales: Mapping[str, Scal
     for view, column in pictures.items():
         for row, picture in column.items():
             if picture.scale and not scales[view]:
-                raise InputError(f"The {view} image of {X.index[row]} has over 8 bits, but the model learnt {view} from 8-bit images.")
+                raise InputError(
+                    f"The {view} image of {X.index[row]} has over 8 bits, unlike all that the model learnt from."
+                )
             column[row] = picture._replace(scale=picture.scale and scales[view])
     return pictures, scales
 
@@ -80,16 +100,25 @@ def prepare(X: pd.DataFrame, y: ArrayLike, groups: ArrayLike | None = None, band
     if len(labels) != len(X) or (groups is not None and np.size(groups) != len(X)):
         raise InputError(f"X has {len(X)} rows. The labels and the groups need one entry for each.")
     if pd.isna(labels).any():
-        raise InputError(f"These samples have no label: {listing(X.index[pd.isna(labels)])}. Training needs their classes.")
+        raise InputError(
+            f"These samples have no label: {listing(X.index[pd.isna(labels)])}. Training needs their classes."
+        )
     classes, codes = np.unique(labels, return_inverse=True)
     if not 2 <= len(classes) <= MOST_CLASSES:
-        raise InputError(f"Training needs at least two classes and at most {MOST_CLASSES}, but found: {listing(classes)}.")
+        raise InputError(
+            f"Training needs at least two classes and at most {MOST_CLASSES}, but found: {listing(classes)}."
+        )
     pictures, scales = check_pictures(X, bands)
     if empty := [view for view, column in pictures.items() if not column]:
         raise InputError(f"No sample has the view {listing(empty)}. Remove that column.")
     given = [X[name] for name in X if view_name(name) == GROUP] + ([] if groups is None else [groups])
     ties = [(row, picture.digest) for column in pictures.values() for row, picture in column.items()]
-    ties += [(row, f"{i}:{name}") for i, names in enumerate(given) for row, name in enumerate(np.ravel(names)) if pd.notna(name)]
+    ties += [
+        (row, f"{i}:{name}")
+        for i, names in enumerate(given)
+        for row, name in enumerate(np.ravel(names))
+        if pd.notna(name)
+    ]
     return Samples(np.array(X.index.map(str), object), pictures, scales, classes, codes, _connect(len(X), ties))
 
 

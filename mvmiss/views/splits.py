@@ -36,7 +36,9 @@ def make_folds(y: np.ndarray, groups: np.ndarray, seed: int = 0) -> list[Fold]:
     """The paper's five folds of 80/10/10. No sample is tested twice."""
     part = deal(y, groups, 10, seed)
     if len(set(part)) < 10:
-        raise InputError(f"Folds of 80/10/10 need at least 10 groups with every view, but there are {len(set(groups))}.")
+        raise InputError(
+            f"Folds of 80/10/10 need at least 10 groups with every view, but there are {len(set(groups))}."
+        )
     return [Fold(*map(np.flatnonzero, (part // 2 != k, part == 2 * k + 1, part == 2 * k))) for k in range(5)]
 
 
@@ -49,7 +51,7 @@ def given_fold(roles: np.ndarray, groups: np.ndarray) -> Fold:
 
 
 def view_sets(views: list[str]) -> list[tuple[str, ...]]:
-    """The sets of views at hand worth reporting: one view, all but one, and all. Up to three views, that is every set."""
+    """The sets of views at hand to report: one, all but one, and all. Up to three views, that is every set."""
     return [subset for size in sorted({1, max(1, len(views) - 1), len(views)}) for subset in combinations(views, size)]
 
 

@@ -47,7 +47,11 @@ def save(model: Any, folder: Path, overwrite: bool) -> None:
     arrays = {"counts": combiner.counts, "prior": combiner.prior}
     for index, view in enumerate(model.views_):
         head = model.heads_[view]
-        arrays |= {f"{index}.weights": head.weights, f"{index}.bias": head.bias, f"{index}.gallery": combiner.galleries[index]}
+        arrays |= {
+            f"{index}.weights": head.weights,
+            f"{index}.bias": head.bias,
+            f"{index}.gallery": combiner.galleries[index],
+        }
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder.parent) as scratch:
         new, old = Path(scratch, "new"), Path(scratch, "old")
@@ -65,7 +69,9 @@ def load(model: Any, folder: Path) -> None:
     try:
         settings = json.loads((folder / SETTINGS).read_bytes())
         if (version := settings["format_version"]) > FORMAT:
-            raise InputError(f"{folder} has the newer format {version}; this mvmiss reads up to {FORMAT}. Upgrade mvmiss.")
+            raise InputError(
+                f"{folder} has the newer format {version}; this mvmiss reads up to {FORMAT}. Upgrade mvmiss."
+            )
         arrays = safetensors.load((folder / WEIGHTS).read_bytes())
         model.set_params(**settings["parameters"])
         model.classes_, model.views_ = np.array(settings["classes"]), settings["views"]
@@ -76,7 +82,9 @@ def load(model: Any, folder: Path) -> None:
             arrays["counts"], arrays["prior"], galleries, model.k, settings["overlap"], settings["retrieval_weight"]
         )
         model.gallery_ids_ = settings["gallery_ids"]
-        model.cv_scores_, model.feature_shares_ = (pd.DataFrame(settings[name]) for name in ("cv_scores", "feature_shares"))
+        model.cv_scores_, model.feature_shares_ = (
+            pd.DataFrame(settings[name]) for name in ("cv_scores", "feature_shares")
+        )
     except InputError:
         raise
     except (OSError, KeyError, TypeError, ValueError, SafetensorError) as error:

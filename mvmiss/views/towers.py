@@ -50,14 +50,20 @@ def fit_towers(samples: Samples, fold: Fold, recipe: Recipe) -> Towers:
                 yield triplet_loss(normalize(torch.stack(others[: rng.integers(len(others)) + 1]).sum(0)), target)
 
         def embed(rows: np.ndarray) -> dict[str, np.ndarray]:
-            return {view: normalize(evaluate(tower, rows)).cpu().numpy() for view, tower in zip(views, towers, strict=True)}
+            return {
+                view: normalize(evaluate(tower, rows)).cpu().numpy() for view, tower in zip(views, towers, strict=True)
+            }
 
         def judge() -> float:
             vectors, rows = embed(fold.validation), np.arange(len(fold.validation))
             labels, groups = y[fold.validation], samples.groups[fold.validation]
             found = [retrieve(vectors, [v for v in views if v != lost], lost, rows, rows, groups, 10) for lost in views]
-            return float(np.mean([mean_average_precision((labels[f] == labels[:, None]) & (f >= 0), 10) for f in found]))
+            return float(
+                np.mean([mean_average_precision((labels[f] == labels[:, None]) & (f >= 0), 10) for f in found])
+            )
 
-        optimiser = torch.optim.Adam(towers.parameters(), recipe.learning_rate, weight_decay=recipe.weight_decay, fused=True)
+        optimiser = torch.optim.Adam(
+            towers.parameters(), recipe.learning_rate, weight_decay=recipe.weight_decay, fused=True
+        )
         history = train(towers, optimiser, losses, judge, recipe, key_of(fit_towers, samples, fold, recipe))
         return Towers(embed(np.arange(len(y))), history)

@@ -45,7 +45,9 @@ class FrozenEncoder(nn.Module):
         table = embed(list(samples.pictures[view].values()), recipe.backbone, recipe.size)[FINAL].astype(np.float32)
         self.width, spread = table.shape[1], table[train].std(0)
         table = (table - table[train].mean(0)) / (spread + 0.1 * spread.mean() + 1e-12)
-        self.table = torch.from_numpy(table * (256 / self.width) ** 0.5).to(device())  # one learning rate suits any width
+        self.table = torch.from_numpy(table * (256 / self.width) ** 0.5).to(
+            device()
+        )  # one learning rate suits any width
 
     def forward(self, rows: np.ndarray) -> Tensor:
         return self.table[rows]
@@ -132,7 +134,9 @@ def train(
         if recipe.finetune:
             cache.store(key, (history, best, [part.state_dict() for part in parts]))
     if best is None:
-        raise InputError(f"Training {recipe.backbone} gave no usable epoch. Allow more epochs, or lower the learning rate.")
+        raise InputError(
+            f"Training {recipe.backbone} gave no usable epoch. Allow more epochs, or lower the learning rate."
+        )
     model.eval().load_state_dict(best)
     cache.discard(key)
     return history

@@ -64,7 +64,9 @@ def auto(cube: np.ndarray, seed: int = 0) -> Solution:
     field.infer(seen, stiff=True, materials=True)
     estimate = field.model.spectra()
     odd = (field.trust < 0.2).nonzero()[:, 0]
-    oddness, odd_error = _along_spectrum(everything.values[:, odd] - estimate[:, odd], everything.weights[:, odd], scale)
+    oddness, odd_error = _along_spectrum(
+        everything.values[:, odd] - estimate[:, odd], everything.weights[:, odd], scale
+    )
     for part in (seen, everything):
         part.values[:, odd] = estimate[:, odd] * part.weights[:, odd]
 
@@ -79,7 +81,9 @@ def auto(cube: np.ndarray, seed: int = 0) -> Solution:
     steps = [held.pick(_leftover(estimate, seen, width)), held.pick(_plain(seen, width)) - held.pick(estimate)]
     fixes = (torch.stack(steps) * held.scale * held.trust).T
     shares = lsq_linear(fixes.double().cpu().numpy(), misses.double().cpu().numpy(), (0, 1), "bvls").x
-    shares *= (not mosaic) & (fixes.square().mean(0).cpu().numpy() * shares**2 > WORTHWHILE / 2 * held.error(held.pick(estimate)))
+    shares *= (not mosaic) & (
+        fixes.square().mean(0).cpu().numpy() * shares**2 > WORTHWHILE / 2 * held.error(held.pick(estimate))
+    )
     error = float((misses - fixes @ fixes.new_tensor(shares)).square().mean())
 
     # The choices are made, so the held-out entries join the rest for the last round.

@@ -19,7 +19,14 @@ def masked_tucker(
     data, mask, mean = _prepare(cube)
     ranks = [min(r, max(1, n // 2)) for r, n in zip(rank, cube.shape, strict=True)]
     model, errors = tucker(
-        data, ranks, mask=mask, n_iter_max=max_iter, tol=tol, svd="randomized_svd", random_state=seed, return_errors=True
+        data,
+        ranks,
+        mask=mask,
+        n_iter_max=max_iter,
+        tol=tol,
+        svd="randomized_svd",
+        random_state=seed,
+        return_errors=True,
     )
     return Solution(tucker_to_tensor(model) + mean, len(errors), len(errors) < max_iter, {"ranks": ranks})
 
@@ -29,6 +36,14 @@ def masked_cp(cube: np.ndarray, seed: int = 0, *, rank: int = 60, tol: float = 1
     data, mask, mean = _prepare(cube)
     rank = min(rank, max(1, min(cube.shape[:2]) // 2))
     model, errors = parafac(
-        data, rank, mask=mask, n_iter_max=max_iter, tol=tol, init="random", random_state=seed, return_errors=True, l2_reg=1e-6
+        data,
+        rank,
+        mask=mask,
+        n_iter_max=max_iter,
+        tol=tol,
+        init="random",
+        random_state=seed,
+        return_errors=True,
+        l2_reg=1e-6,
     )
     return Solution(cp_to_tensor(model) + mean, len(errors), len(errors) < max_iter, {"rank": rank})

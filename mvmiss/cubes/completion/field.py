@@ -18,14 +18,14 @@ from mvmiss.cubes.completion.subspace import Observations, Subspace, principal_a
 START_WIDTH = 0.56  # of the interpolation that starts the fit, relative to plain interpolation's
 START_BANDS = 3.0  # the start is also smoothed over about this many bands
 START_NOISE = 0.02
-START_ROUGHNESS = 7.5  # real steps have this many times the variance of the interpolation's
+START_ROUGHNESS = 10.0  # real steps have this many times the variance of the interpolation's
 STEPS = 10  # of conjugate gradients per round
-UNSEEN_ROUGHNESS = 0.57  # the posterior variance's share in the covariance of steps
+UNSEEN_ROUGHNESS = 0.64  # the posterior variance's share in the covariance of steps
 UNSEEN_EDGES = 0.35  # and its share in the strength of edges
 NOISE_MARGIN = 1.17
 EDGE_BLUR, EDGE_FLOOR, EDGE_POWER = 0.8, 0.047, 0.79
 ANISOTROPY = 0.12  # further weight along the scene's smoother axis
-STIFFNESS = 10.0  # the weight of curvature against slope, once the basis has settled
+STIFFNESS = 25.0  # the weight of curvature against slope, once the basis has settled
 OUTLYING = 40.0  # a pixel that misfits by this many times the 90th percentile counts half
 MATERIALS, MATERIAL_PULL, MATERIAL_SLACK = 32, 0.19, 0.09
 

@@ -34,7 +34,7 @@ def spread(values: torch.Tensor, weights: torch.Tensor, sigma: float) -> torch.T
 
 def kernel_width(observed: np.ndarray) -> float:
     """A width in pixels that follows the spacing of a band's observations."""
-    return float(0.45 / np.sqrt(observed.mean()))
+    return float(0.45 / np.sqrt(np.count_nonzero(observed) / observed.size))
 
 
 def interpolate(cube: np.ndarray, seed: int = 0) -> Solution:

@@ -15,13 +15,12 @@ from mvmiss.cubes.completion.subspace import Observations, Subspace, principal_a
 
 SIDE, STRIDE = 5, 2
 RANK = 10
-CLUSTERS = 48
-STEPS = 14  # of conjugate gradients
-STRENGTH = 1.0
-SLACK = 0.01  # the share of a cluster's spectral covariance that each pixel may add on its own
+CLUSTERS = 96
+STEPS = 12  # of conjugate gradients
+SLACK = 0.015  # the share of a cluster's spectral covariance that each pixel may add on its own
 NOISE_FLOOR = 2e-4
 TAIL = 2.0  # how much less an atypical patch counts
-DIRECTION, CONTRAST, COLOUR, CHANGE = 2.0, 0.6, 0.7, 3.0  # what patches are clustered by
+DIRECTION, CONTRAST, COLOUR, CHANGE = 2.0, 0.6, 0.8, 2.0  # what patches are clustered by
 
 
 def refine(pilot: Tensor, seen: Observations, turn: int, generator: torch.Generator) -> Subspace:
@@ -34,7 +33,7 @@ def refine(pilot: Tensor, seen: Observations, turn: int, generator: torch.Genera
     labels, order = labels.sort()
     places, sizes = places[order], labels.bincount().tolist()
     groups = patches[order].split(sizes)
-    precisions = torch.stack([_precision(group) for group in groups]) * (STRENGTH * STRIDE**2 / SIDE**2)
+    precisions = torch.stack([_precision(group) for group in groups]) * (STRIDE**2 / SIDE**2)
     deviations = torch.cat([group - group.mean(0) for group in groups]).flatten(1)
     product = torch.empty_like(deviations)
 

@@ -131,7 +131,9 @@ def tmac(cube: np.ndarray, seed: int = 0, *, max_iter: int = 500) -> Solution:
 
     # Ranks of 35, 35 and 8 on a scene of 145 × 145 × 200 with 4% observed, and more with more data.
     room = (len(everything[0]) / cube.size / 0.04) ** 0.4
-    limits = [min(n, max(1, round(r * room))) for n, r in zip(cube.shape, (*2.9 * np.sqrt(cube.shape[:2]), 8), strict=True)]
+    limits = [
+        min(n, max(1, round(r * room))) for n, r in zip(cube.shape, (*2.9 * np.sqrt(cube.shape[:2]), 8), strict=True)
+    ]
     smooth = torch.from_numpy(interpolate(tensor.cpu().numpy()).values).to(tensor)
     rivals = [
         _Factorisation(smooth, limits, limits, "fixed", WEIGHTS),

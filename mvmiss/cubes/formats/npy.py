@@ -47,7 +47,9 @@ def open_source(path: Path, variable: str | None = None) -> Source:
 
 
 @contextmanager
-def create(path: Path, shape: tuple[int, ...], dtype: np.dtype, metadata: Metadata) -> Iterator[Callable[[slice, np.ndarray], None]]:
+def create(
+    path: Path, shape: tuple[int, ...], dtype: np.dtype, metadata: Metadata
+) -> Iterator[Callable[[slice, np.ndarray], None]]:
     """Rows must come in order."""
     with path.open("wb") as file:
 

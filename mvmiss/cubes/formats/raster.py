@@ -23,7 +23,9 @@ _ENVI_DATA = {"", ".img", ".dat", ".raw", ".bin", ".bsq", ".bil", ".bip", ".envi
 def open_source(path: Path) -> Source:
     data = _data_of(path) if path.suffix.lower() == ".hdr" else path
     with open_raster(data) as file:
-        bands = [i for i, kind in enumerate(file.colorinterp, 1) if kind != ColorInterp.alpha or file.nodata is not None]
+        bands = [
+            i for i, kind in enumerate(file.colorinterp, 1) if kind != ColorInterp.alpha or file.nodata is not None
+        ]
         if file.count == 4 and file.driver == "GTiff":
             bands = list(file.indexes)  # GDAL calls any fourth byte band alpha, near-infrared too
         masked = MaskFlags.per_dataset in file.mask_flag_enums[0] and (
@@ -85,7 +87,8 @@ def _data_of(header: Path) -> Path:
     found = [
         path
         for path in entries(header.parent)
-        if path.is_file() and (path.name.lower() == stem or (path.stem.lower() == stem and path.suffix.lower() in _ENVI_DATA))
+        if path.is_file()
+        and (path.name.lower() == stem or (path.stem.lower() == stem and path.suffix.lower() in _ENVI_DATA))
     ]
     if len(found) != 1:
         has = f"several data files ({listing(p.name for p in found)})" if found else "no data file beside it"
@@ -127,9 +130,13 @@ def _metadata(file: Any, header: dict[str, str], bands: list[int]) -> Metadata:
 
 
 @contextmanager
-def create(path: Path, shape: tuple[int, ...], dtype: np.dtype, metadata: Metadata) -> Iterator[Callable[[slice, np.ndarray], None]]:
+def create(
+    path: Path, shape: tuple[int, ...], dtype: np.dtype, metadata: Metadata
+) -> Iterator[Callable[[slice, np.ndarray], None]]:
     tiff = path.suffix.lower() in (".tif", ".tiff")
-    options: dict[str, Any] = {"driver": "GTiff", "photometric": "minisblack", "bigtiff": "if_safer"} if tiff else {"driver": "ENVI"}
+    options: dict[str, Any] = (
+        {"driver": "GTiff", "photometric": "minisblack", "bigtiff": "if_safer"} if tiff else {"driver": "ENVI"}
+    )
     if dtype.kind == "f":
         options["nodata"] = np.nan
     elif tiff:
@@ -145,7 +152,9 @@ def create(path: Path, shape: tuple[int, ...], dtype: np.dtype, metadata: Metada
     size = {"height": rows, "width": columns, "count": bands}
     with (
         session(GDAL_PAM_ENABLED=False),
-        rasterio.open(path.absolute(), "w", dtype=dtype, crs=metadata.crs, interleave="band" if tiff else "bsq", **size, **options) as file,
+        rasterio.open(
+            path.absolute(), "w", dtype=dtype, crs=metadata.crs, interleave="band" if tiff else "bsq", **size, **options
+        ) as file,
     ):
         _describe(file, metadata)
         yield lambda part, values: file.write(values.transpose(2, 0, 1), window=((part.start, part.stop), (0, columns)))
