@@ -35,8 +35,10 @@ def seeded(seed: int) -> Iterator[None]:
 
 
 def progress(items: Iterable[T], title: str, total: int | None = None) -> Iterable[T]:
-    """Show a bar once the work has taken two seconds."""
-    return items if _in_worker.get() else tqdm(items, title, total, delay=2, mininterval=1, leave=False)
+    """Show a bar once the work has taken two seconds. Nested bars share a line, which notebooks can show too."""
+    if _in_worker.get() or total == 1:
+        return items
+    return tqdm(items, title, total, delay=2, mininterval=1, leave=False, position=0)
 
 
 def run_all(function: Callable[..., T], tasks: Iterable[dict[str, Any]], *, processes: bool = False) -> Iterator[T]:

@@ -96,7 +96,7 @@ def _tree(cube: np.ndarray, train: np.ndarray, labels: np.ndarray, pixels: np.nd
 
 
 def _coordinates(cube: np.ndarray, train: np.ndarray, labels: np.ndarray, pixels: np.ndarray, seed: int) -> np.ndarray:
-    return _knn(np.dstack(np.indices(cube.shape[:2])), train, labels, pixels, seed, k=1)
+    return _knn(np.indices(cube.shape[:2]).transpose(1, 2, 0), train, labels, pixels, seed, k=1)
 
 
 CLASSIFIERS: dict[str, Callable[..., np.ndarray]] = {

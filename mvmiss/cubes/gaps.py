@@ -42,7 +42,7 @@ def is_periodic(observed: np.ndarray) -> bool:
     """Whether the mask is that of a snapshot mosaic: other bands in the next row, and the same a few rows down."""
     sample = np.ascontiguousarray(observed[:, :: max(1, observed.shape[1] // 32)])
     periods = range(1, min(17, len(sample) // 2))
-    repeats = [np.count_nonzero(sample[p:] & sample[:-p]) / max(1, np.count_nonzero(sample[p:])) for p in periods]
+    repeats = [np.count_nonzero(sample[p:] & sample[:-p]) / (np.count_nonzero(sample[p:]) or 1) for p in periods]
     return bool(repeats and repeats[0] < 0.5 and max(repeats) > 0.8)
 
 

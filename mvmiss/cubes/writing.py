@@ -20,8 +20,8 @@ Write = Callable[[slice, np.ndarray, np.ndarray | None], None]
 def write_cube(cube: Cube | ArrayLike, path: AnyPath) -> None:
     """Write in the format that the suffix names. A cube's `filled` record is written with it."""
     if not isinstance(cube, Cube):
-        array = np.ma.asanyarray(cube)
-        cube = Cube(array.astype(np.result_type(array.dtype, np.float32)).filled(np.nan))
+        array = np.asanyarray(cube)
+        cube = Cube(np.ma.filled(array.astype(np.result_type(array.dtype, np.float32)), np.nan))
     check_shape("The cube", cube.shape)
     with writer(Path(path), cube.shape, cube.values.dtype, cube.metadata, record=cube.filled is not None) as write:
         write(slice(0, cube.shape[0]), cube.values, cube.filled)

@@ -7,6 +7,7 @@ What a notebook prints is compared, so it prints only stable facts.
 import html
 import io
 import os
+import warnings
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -18,6 +19,7 @@ from mvmiss.files import atomic, bundled
 from mvmiss.spreadsheet import write_csv
 
 pd.set_option("display.html.use_mathjax", False, "display.max_colwidth", None)
+warnings.filterwarnings("ignore", "IProgress not found")  # libraries then show their progress as text, as we do
 
 
 def _path(kind: str, name: str) -> Path | None:

@@ -46,7 +46,7 @@ def prepare() -> None:
     parameters.check(given, defaults)
     if given.get("data"):
         given["data"] = str(Path(given["data"]).expanduser().absolute())
-    values = defaults | given
+    values: dict[str, Any] = defaults | given
     parameters.check_names(values)
     study = load_study(*(values[name] for name in ("data", "seed", "folds", "image_size", "chip_step", "bands")))
 
@@ -103,6 +103,7 @@ def _check_weights(values: dict[str, Any], size: int) -> None:
 def page(target: Path) -> None:
     """Run one notebook and render it. If it fails, neither its page, its tables nor a front page remain."""
     import papermill
+    from traitlets.config import Config
 
     folder, number = target.parent, target.name[:2]
     inputs = json.loads((folder / ".inputs" / f"{target.stem}.json").read_bytes())
@@ -115,7 +116,10 @@ def page(target: Path) -> None:
     ):
         old.unlink(missing_ok=True)
     click.echo(f"Running {target.stem}", err=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as scratch:
+    with (
+        tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as scratch,
+        tempfile.TemporaryDirectory() as sockets,
+    ):
         os.environ.update(MVMISS_REPORT=str(Path(scratch).absolute()), MVMISS_NOTEBOOK=number)
         source = NOTEBOOKS / f"{target.stem}.ipynb"
         try:
@@ -127,6 +131,7 @@ def page(target: Path) -> None:
                 progress_bar=False,
                 log_output=True,
                 stderr_file=sys.stderr,
+                config=Config(KernelManager={"transport": "ipc", "ip": f"{sockets}/kernel"}),  # opens no port
             )
         except papermill.PapermillExecutionError as error:
             raise InputError(f"{source} failed in cell {error.exec_count}. {error.ename}: {error.evalue}") from error

@@ -19,8 +19,8 @@ def decode(source: str | np.ndarray, bands: Bands = None) -> np.ndarray:
     `bands` are those to show as red, green and blue, or one for grey, counted from 1.
     """
     if isinstance(source, np.ndarray):
-        pixels = np.atleast_3d(source)
-        return _as_rgb(pixels[..., _choose("An image array", list(range(pixels.shape[2])), bands)])
+        array = np.atleast_3d(source)
+        return _as_rgb(array[..., _choose("An image array", list(range(array.shape[2])), bands)])
     path = Path(source)
     if not path.is_file():
         raise InputError(f"{path} does not exist.")

@@ -56,9 +56,9 @@ def standardise(entry: Entry) -> Entry:
 
 
 def as_in_paper(known: Known, found: list[Entry]) -> tuple[list[Entry], list[str]]:
-    unused = sorted({e.view for e in found} - set(known.views)) + sorted({e.label for e in found} & known.unused)  # type: ignore[type-var]
+    unused = sorted({e.view for e in found} - set(known.views)) + sorted(known.unused & {e.label for e in found})
     kept = [entry for entry in found if entry.view in known.views and entry.label not in known.unused]
-    return kept, [f"Left out of {known.name}, as in the paper: {', '.join(map(str, unused))}."] if unused else []
+    return kept, [f"Left out of {known.name}, as in the paper: {', '.join(unused)}."] if unused else []
 
 
 def read_fold_folders(root: Path) -> Dataset | None:

@@ -43,11 +43,11 @@ class FrozenEncoder(nn.Module):
     def __init__(self, samples: Samples, view: str, train: np.ndarray, recipe: Recipe) -> None:
         super().__init__()
         table = embed(list(samples.pictures[view].values()), recipe.backbone, recipe.size)[FINAL].astype(np.float32)
-        self.width, spread = table.shape[1], table[train].std(0)
+        self.width: int = table.shape[1]
+        spread = table[train].std(0)
         table = (table - table[train].mean(0)) / (spread + 0.1 * spread.mean() + 1e-12)
-        self.table = torch.from_numpy(table * (256 / self.width) ** 0.5).to(
-            device()
-        )  # one learning rate suits any width
+        table *= (256 / self.width) ** 0.5  # so that one learning rate suits any width
+        self.table = torch.from_numpy(table).to(device())
 
     def forward(self, rows: np.ndarray) -> Tensor:
         return self.table[rows]
@@ -60,7 +60,7 @@ class TunedEncoder(nn.Module):
         super().__init__()
         self.pictures, self.network = samples.pictures[view], backbones.create(recipe.backbone, recipe.size)
         self.size = backbones.input_size(recipe.backbone, recipe.size)
-        self.width = getattr(self.network, "head_hidden_size", self.network.num_features)
+        self.width: int = vars(self.network).get("head_hidden_size") or vars(self.network)["num_features"]
 
     def forward(self, rows: np.ndarray) -> Tensor:
         from torchvision.transforms import v2
@@ -111,7 +111,7 @@ def train(
     scaler = torch.amp.GradScaler(device(), enabled=device() == "cuda")
     parts: list[Any] = [model, optimiser, scaler]
     key = cache.digest("checkpoint", key)
-    history, best, states = cache.load(key) or ([], None, [])
+    history, best, states = cache.load(key) or (list[tuple[float, float]](), None, [])
     for part, state in zip(parts, states, strict=False):
         part.load_state_dict(state)
     for epoch in progress(range(len(history), recipe.epochs), f"Training {recipe.backbone}"):
