@@ -1,3 +1,8 @@
+import os
+
+os.environ["MVMISS_EXPECT"] = "1"  # turns on `report.expect`, which a reader's own settings must not trip
+
+
 def pytest_collectstart(collector):
     """Warnings and download notices differ between machines."""
     if hasattr(collector, "skip_compare"):

@@ -49,6 +49,8 @@ def open_cube(
     path: AnyPath, variable: str | None, nodata: NoData, mosaic: Mosaic | str | None, whole: bool = False
 ) -> Source:
     path = Path(path)
+    if not path.exists():  # an ENVI pair, named without its extensions
+        path = next((header for end in ("hdr", "HDR") if (header := Path(f"{path}.{end}")).is_file()), path)
     source = _spread_frame(_open_plane(path, variable), mosaic) if mosaic else _open(path, variable)
     if whole:
         check_fits_memory(source.name, source.shape)
@@ -86,8 +88,6 @@ def _readable(path: Path) -> Iterator[None]:
 
 
 def _open(path: Path, variable: str | None) -> Source:
-    if not path.exists() and Path(f"{path}.hdr").is_file():
-        path = Path(f"{path}.hdr")
     with _readable(path):
         if path.is_dir():
             return raster.open_folder(path)

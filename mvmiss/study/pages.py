@@ -11,6 +11,7 @@ import jinja2
 import joblib
 
 from mvmiss.files import write_text
+from mvmiss.spreadsheet import unescape
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("mvmiss.study"), autoescape=jinja2.select_autoescape(), trim_blocks=True
@@ -46,7 +47,9 @@ def render_front(folder: Path, titles: dict[str, str], run: dict[str, Any]) -> N
     claims = {}
     for path in sorted(folder.glob("tables/*-claims-*.csv")):
         with path.open(encoding="utf-8", newline="") as file:
-            claims[path.stem.rpartition("-")[2]] = list(csv.DictReader(file))
+            claims[path.stem.rpartition("-")[2]] = [
+                {name: unescape(cell) for name, cell in row.items()} for row in csv.DictReader(file)
+            ]
     tables = {page: sorted(path.name for path in folder.glob(f"tables/{page[:2]}-*.csv")) for page in titles}
     for name in ("summary.md", "index.html"):
         write_text(

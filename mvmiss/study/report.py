@@ -1,13 +1,14 @@
 """How notebooks show tables, figures and computed sentences, and keep them for the report.
 
 All three are shown as HTML or pictures, which nbval does not compare: floats differ between processors.
-What a notebook prints is compared, so it prints only stable facts.
+What a notebook prints is compared, so it prints only stable facts, and guards its figures with `expect`.
 """
 
 import html
 import io
 import os
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -53,6 +54,12 @@ def figure(name: str, caption: str) -> None:
         with atomic(path) as scratch:
             scratch.write_bytes(buffer.getvalue())
     display(Image(buffer.getvalue(), alt=name), HTML(f'<p class="caption tex2jax_ignore">{html.escape(caption)}</p>'))
+
+
+def expect(measured: Mapping[str, float], usual: Mapping[str, float], within: float) -> None:
+    """Under nbval, fail if a figure is over the share `within` away from its usual value in the quick profile."""
+    for name, value in usual.items() if os.environ.get("MVMISS_EXPECT") else []:
+        assert abs(measured[name] / value - 1) <= within, f"{name} has broken: {measured[name]:.4f}, usually {value}"
 
 
 def published(name: str) -> pd.DataFrame:

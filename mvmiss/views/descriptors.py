@@ -11,15 +11,26 @@ from mvmiss.views.pictures import Picture
 
 class Setting(NamedTuple):
     layers: list[tuple[str, str]]
-    """Backbone and layer, from the most abstract to the most local."""
+    """Backbone and layer."""
     choices: dict[str, tuple[int, int]]
-    """Runs of those layers that compete."""
+    """Runs of those layers that compete. The first is also fitted on all views together."""
 
 
 SETTINGS = {
     "auto": Setting(
-        [*((DINO, layer) for layer in (FINAL, *TAPS[DINO][::-1])), *((RESNET, layer) for layer in TAPS[RESNET][2::-1])],
-        {"object": (0, 1), "object and parts": (0, 2), "all layers": (0, 8), "texture": (5, 8)},
+        [
+            *((DINO, f"blocks.{i} class") for i in (8, 9, 10)),
+            (DINO, FINAL),
+            *((DINO, f"blocks.{i}") for i in (11, 8, 5, 2)),
+            *((RESNET, layer) for layer in TAPS[RESNET][2::-1]),
+        ],
+        {
+            "object": (3, 4),
+            "object in detail": (0, 4),
+            "object and parts": (3, 5),
+            "all layers": (3, 11),
+            "texture": (8, 11),
+        },
     ),
     "fast": Setting(
         [(RESNET, layer) for layer in (FINAL, *TAPS[RESNET][::-1])],

@@ -1,8 +1,13 @@
-"""What a frozen backbone sees in an image. Each image passes through it once; the cache answers from then on."""
+"""What a frozen backbone sees in an image. Each image passes through it once; the cache answers from then on.
+
+Backbones run in full precision. Half precision is quicker on some processors, but a saved model must predict the same
+on any.
+"""
 
 import hashlib
 import threading
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -15,7 +20,7 @@ from mvmiss.views.pictures import Picture, render
 
 RESNET, DINO = "resnet18.a1_in1k", "vit_small_patch14_dinov2.lvd142m"
 FINAL = "final"
-TAPS = {RESNET: ("act1", "layer1", "layer2", "layer3"), DINO: ("blocks.2", "blocks.5", "blocks.8", "blocks.11")}
+TAPS = {RESNET: ("act1", "layer1", "layer2", "layer3"), DINO: tuple(f"blocks.{i}" for i in (2, 5, 8, 9, 10, 11))}
 """Inner layers that are summarised too. Saved models depend on them."""
 _CODE = cache.code_digest(__name__)
 _hooked = threading.Lock()
@@ -61,9 +66,7 @@ def _forward(pictures: list[Picture], backbone: str, size: int) -> dict[str, np.
     with _hooked:
         model = backbones.frozen(backbone, size)
         hooks = [
-            model.get_submodule(tap).register_forward_hook(
-                lambda _, __, out, tap=tap: layers.update({tap: _summarise(out)})
-            )  # type: ignore[misc]
+            model.get_submodule(tap).register_forward_hook(partial(_summarise, layers, tap))
             for tap in TAPS.get(backbone, ())
         ]
         try:
@@ -74,9 +77,11 @@ def _forward(pictures: list[Picture], backbone: str, size: int) -> dict[str, np.
     return {name: values.clamp(-6e4, 6e4).half().cpu().numpy() for name, values in layers.items()}
 
 
-def _summarise(output: Tensor) -> Tensor:
-    """The mean patch token of a transformer block, or each channel's mean and deviation of a convolutional stage."""
+def _summarise(layers: dict[str, Tensor], tap: str, _: nn.Module, __: object, output: Tensor) -> None:
+    """Keep a transformer block's mean patch token and class token, or a convolution's channel means and deviations."""
     if output.ndim == 3:
-        return nn.functional.layer_norm(output[:, 1:], output.shape[2:]).mean(1)
-    mean = output.mean((2, 3))
-    return torch.cat([mean, (output - mean[..., None, None]).square_().mean((2, 3)).sqrt()], 1)
+        tokens = nn.functional.layer_norm(output, output.shape[2:])
+        layers[tap], layers[f"{tap} class"] = tokens[:, 1:].mean(1), tokens[:, 0]
+    else:
+        mean = output.mean((2, 3))
+        layers[tap] = torch.cat([mean, (output - mean[..., None, None]).square_().mean((2, 3)).sqrt()], 1)

@@ -21,10 +21,13 @@ SHRINKAGE = 0.02
 class Head:
     weights: np.ndarray
     bias: np.ndarray
+    limits: np.ndarray
+    """Each feature's range in training. One that was nearly always 0 there must not decide an answer alone."""
 
     def log_scores(self, features: np.ndarray) -> np.ndarray:
         parts = np.array_split(features, len(features) // 4096 + 1)
-        return log_softmax(np.vstack([part @ self.weights for part in parts]).astype(float) + self.bias, axis=1)
+        scores = np.vstack([part.astype(np.float32).clip(*self.limits) @ self.weights for part in parts])
+        return log_softmax(scores + self.bias, axis=1)
 
 
 @dataclass
@@ -131,8 +134,8 @@ def fit_heads(
             mixed = np.tensordot(amounts, fit.weights, 1)
             weights[fit.columns] += mixed[:-1]
             bias += mixed[-1]
-        mean, spread = moments[view]
-        head = Head((weights / spread[:, None]).astype(np.float32), bias - mean / spread @ weights)
+        mean, spread, limits = moments[view]
+        head = Head((weights / spread[:, None]).astype(np.float32), bias - mean / spread @ weights, limits)
         fitted[view] = head, log_softmax(held_out, axis=1), blend.sum(1) / (blend.sum() or 1)
     return fitted
 
@@ -143,11 +146,16 @@ def learnable(y: np.ndarray, folds: np.ndarray) -> np.ndarray:
     return spans[y] > 1
 
 
-def _standardise_(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _standardise_(table: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return each feature's mean, deviation and range. In single precision, as NumPy is slow in half."""
     parts = np.array_split(table, len(table) // 4096 + 1)
-    mean = table.mean(0, dtype=float)
-    spread = np.sqrt(sum(np.square(part - mean).sum(0) for part in parts) / len(table))
-    spread += 0.02 * np.abs(mean) + 1e-3  # a feature that hardly varies in training must not explode in use
+    sums, squares, low, high = np.zeros(table.shape[1]), np.zeros(table.shape[1]), np.inf, -np.inf
+    for values in (part.astype(np.float32) for part in parts):
+        sums += values.sum(0, dtype=float)
+        squares += np.square(values).sum(0, dtype=float)
+        low, high = np.minimum(low, values.min(0)), np.maximum(high, values.max(0))
+    mean = sums / len(table)
+    spread = np.sqrt((squares / len(table) - mean**2).clip(0)) + 0.02 * np.abs(mean) + 1e-3
     for part in parts:
         part[:] = (part - mean) / spread
-    return mean, spread
+    return mean, spread, np.stack([low, high])

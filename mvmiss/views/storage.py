@@ -17,6 +17,7 @@ from mvmiss.views.heads import Head
 
 FORMAT = 1
 SETTINGS, WEIGHTS = "model.json", "weights.safetensors"
+_HEAD = ("weights", "bias", "limits")
 
 
 def check_target(folder: Path, overwrite: bool) -> None:
@@ -46,12 +47,8 @@ def save(model: Any, folder: Path, overwrite: bool) -> None:
     }
     arrays = {"counts": combiner.counts, "prior": combiner.prior}
     for index, view in enumerate(model.views_):
-        head = model.heads_[view]
-        arrays |= {
-            f"{index}.weights": head.weights,
-            f"{index}.bias": head.bias,
-            f"{index}.gallery": combiner.galleries[index],
-        }
+        arrays |= {f"{index}.{name}": getattr(model.heads_[view], name) for name in _HEAD}
+        arrays[f"{index}.gallery"] = combiner.galleries[index]
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder.parent) as scratch:
         new, old = Path(scratch, "new"), Path(scratch, "old")
@@ -76,7 +73,7 @@ def load(model: Any, folder: Path) -> None:
         model.set_params(**settings["parameters"])
         model.classes_, model.views_ = np.array(settings["classes"]), settings["views"]
         model.scales_ = {view: scale and tuple(scale) for view, scale in settings["scales"].items()}
-        model.heads_ = {view: Head(arrays[f"{i}.weights"], arrays[f"{i}.bias"]) for i, view in enumerate(model.views_)}
+        model.heads_ = {view: Head(*(arrays[f"{i}.{name}"] for name in _HEAD)) for i, view in enumerate(model.views_)}
         galleries = [arrays[f"{index}.gallery"] for index in range(len(model.views_))]
         model.combiner_ = Combiner(
             arrays["counts"], arrays["prior"], galleries, model.k, settings["overlap"], settings["retrieval_weight"]

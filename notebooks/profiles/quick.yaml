@@ -8,7 +8,7 @@ chip_step: 2
 image_size: null
 folds: 2
 backbones: [resnet18.a1_in1k]
-training: {finetune: false, epochs: 30, patience: 5, learning_rate: 0.003, weight_decay: 0.01}
+training: {finetune: false, epochs: 30, patience: 5, learning_rate: 0.03, weight_decay: 0.01}
 retrieval: {backbone: resnet18.a1_in1k, finetune: false, epochs: 8, learning_rate: 0.001, projection: 128}
 ks: [1, 2, 3, 4, 5, 10, 50, 100]
 features: fast

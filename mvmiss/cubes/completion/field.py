@@ -17,8 +17,9 @@ from mvmiss.cubes.completion.subspace import Observations, Subspace, principal_a
 
 START_WIDTH = 0.56  # of the interpolation that starts the fit, relative to plain interpolation's
 START_BANDS = 3.0  # the start is also smoothed over about this many bands
+START_LIKENESS = 0.2  # but only while their correlation is within about this of 1
 START_NOISE = 0.02
-START_ROUGHNESS = 10.0  # real steps have this many times the variance of the interpolation's
+START_ROUGHNESS = 8.5  # real steps have this many times the variance of the interpolation's
 STEPS = 10  # of conjugate gradients per round
 UNSEEN_ROUGHNESS = 0.64  # the posterior variance's share in the covariance of steps
 UNSEEN_EDGES = 0.35  # and its share in the strength of edges
@@ -37,7 +38,9 @@ class Field:
         self.frame, self.generator = seen.frame, generator
         shape = (-1, *seen.frame)
         start = spread(seen.values.view(shape), seen.weights.view(shape), START_WIDTH * width).flatten(1)
+        wide = functional.normalize(blur(start.view(shape), 2 * width).flatten(1))
         across = blur(torch.eye(len(start), device=start.device), START_BANDS / 2**0.5)
+        across *= ((wide @ wide.T - 1) / START_LIKENESS).exp()
         start = across / across.sum(1, keepdim=True) @ start
         basis = principal_axes(start, rank)
         zeros = start.new_zeros(len(start))

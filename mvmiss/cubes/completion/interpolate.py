@@ -12,7 +12,7 @@ def blur(maps: torch.Tensor, sigma: float) -> torch.Tensor:
     """Gaussian-weighted sums over the last two axes, with weight 1 at the centre and nothing beyond the frame."""
 
     def weights(length: int) -> torch.Tensor:
-        at = torch.arange(length, device=maps.device)
+        at = torch.arange(length).to(maps)
         exponent = ((at[:, None] - at) / sigma).square() / 2
         return torch.where(exponent < 16, (-exponent).exp(), 0)
 

@@ -1,0 +1,156 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import sklearn
+from sklearn.base import clone
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_predict, cross_val_score, cross_validate
+
+from mvmiss import InputError, MissingViewClassifier, read_views
+from mvmiss.views import heads
+from mvmiss.views.splits import hide_views
+
+SMALL = MissingViewClassifier(features="fast", image_size=32)
+STORED = Path(__file__).parents[1] / "stored" / "model-1"
+
+
+@pytest.fixture(scope="module")
+def data(views_folder):
+    dataset = read_views(views_folder)
+    return dataset.X, dataset.y
+
+
+@pytest.fixture(scope="module")
+def fresh(make_views, tmp_path_factory):
+    dataset = read_views(make_views(tmp_path_factory.mktemp("fresh"), seed=1))
+    return dataset.X, dataset.y
+
+
+@pytest.fixture(scope="module")
+def model(data):
+    return clone(SMALL).fit(*data)
+
+
+@pytest.mark.parametrize("fusion", ["auto", "retrieval", "none"])
+@pytest.mark.parametrize("views", [["air"], ["ground"], ["ground", "air"]])
+def test_any_views_at_hand(fusion, views, data, fresh):
+    fitted = clone(SMALL).set_params(fusion=fusion).fit(*data)
+    assert fitted.score(fresh[0][views], fresh[1]) > 0.9
+    np.testing.assert_allclose(fitted.predict_proba(fresh[0][views]).sum(1), 1)
+    assert list(fitted.cv_scores_.views) == ["air", "ground", "air+ground"]
+
+
+def test_the_default_features(data, fresh):
+    assert MissingViewClassifier(image_size=56).fit(*data).score(fresh[0][["air"]], fresh[1]) > 0.9
+
+
+def test_a_sample_is_scored_apart_from_the_others(model, fresh):
+    X = hide_views(fresh[0], 0.5)
+    np.testing.assert_allclose(model.predict_proba(X.iloc[[5]]), model.predict_proba(X)[[5]], atol=1e-5)
+
+
+def test_it_fits_when_no_sample_is_complete(data, fresh):
+    assert clone(SMALL).fit(hide_views(data[0], 1.0), data[1]).score(*fresh) > 0.9
+
+
+def test_a_view_does_not_veto_a_class_that_it_never_saw(data, fresh):
+    X = data[0].assign(ground=data[0].ground.mask(data[1] == "c"))
+    assert clone(SMALL).fit(X, data[1]).score(*fresh) > 0.9
+
+
+@pytest.mark.parametrize("fusion", ["auto", "retrieval"])
+def test_a_class_with_one_group_is_in_the_gallery(fusion, data, fresh):
+    fitted = clone(SMALL).set_params(fusion=fusion).fit(*data, groups=data[0].index.where(data[1] != "c", "one"))
+    queries = fresh[0][fresh[1] == "c"][["air"]]
+    assert (fitted.predict(queries) == "c").mean() > 0.9
+    assert fitted.retrieve(queries)[0]["ground"][0].startswith("2-")
+
+
+def test_one_sample_a_class_is_enough_to_fit(data):
+    X, y = (part.iloc[[0, -1]] for part in data)
+    assert list(clone(SMALL).fit(X, y).predict(X)) == ["a", "c"]
+
+
+@pytest.mark.parametrize("way", ["column", "parameter", "routing"])
+def test_groups_reach_the_inner_folds(way, data):
+    X, y = data
+    groups = np.arange(len(y)) // 3
+    X = X.assign(group=groups) if way == "column" else X
+    with sklearn.config_context(enable_metadata_routing=way == "routing"):
+        given = {} if way == "routing" else {"groups": groups}
+        given |= {} if way == "column" else {"params": {"groups": groups}}
+        assert cross_val_score(SMALL, X, y, cv=GroupKFold(3), **given).min() > 0.8
+        runs = cross_validate(SMALL, X, y, cv=GroupKFold(3), return_estimator=True, return_indices=True, **given)
+        fits = list(zip(runs["estimator"], runs["indices"]["train"], strict=True))
+        if way != "parameter":
+            search = GridSearchCV(SMALL, {"fusion": ["auto", "none"]}, cv=GroupKFold(3)).fit(X, y, groups=groups)
+            fits.append((search.best_estimator_, slice(None)))
+    for fitted, rows in fits:
+        assert pd.Series(fitted.folds_).groupby(groups[rows]).nunique().max() == 1
+
+
+@pytest.mark.parametrize("rows", [20, 90])
+def test_ridge_out_of_fold_equals_scikit_learn(rows):
+    rng = np.random.default_rng(0)
+    x, targets, folds = rng.normal(size=(rows, 40)), rng.normal(size=(rows, 3)), np.arange(rows) % 4
+    design = np.column_stack([x / 40**0.5, np.ones(rows)])
+    ridge = Ridge(heads.PENALTIES[1], fit_intercept=False)
+    expected = cross_val_predict(ridge, design, targets, groups=folds, cv=GroupKFold(4))
+    np.testing.assert_allclose(heads._ridges(x, slice(None), targets, folds).held_out[1], expected, atol=1e-3)
+
+
+def test_bad_input_is_named(model, data):
+    X, y = data
+    with pytest.raises(InputError, match="no view at all: 0-0"):
+        model.predict(X.drop(index="0-0").reindex(X.index))
+    with pytest.raises(InputError, match=r"no view radar.*air, ground"):
+        model.predict(X.rename(columns={"air": "radar"}))
+    with pytest.raises(InputError, match=r"two classes.*found: a"):
+        clone(SMALL).fit(X[y == "a"], y[y == "a"])
+    with pytest.raises(InputError, match="fusion must be"):
+        MissingViewClassifier("late").fit(X, y)
+
+
+def test_a_moved_model_predicts_the_same_without_its_images(make_views, fresh, tmp_path):
+    dataset = read_views(make_views(tmp_path / "private"))
+    fitted = clone(SMALL).set_params(fusion="retrieval").fit(dataset.X, dataset.y)
+    fitted.save(tmp_path / "model")
+    shutil.rmtree(tmp_path / "private")
+    moved = (tmp_path / "model").rename(tmp_path / "moved")
+
+    X = hide_views(fresh[0], 0.7)
+    pd.testing.assert_frame_equal(MissingViewClassifier.load(moved).predict_table(X), fitted.predict_table(X))
+    assert sorted(path.name for path in moved.iterdir()) == ["model.json", "weights.safetensors"]
+    assert "private" not in (moved / "model.json").read_text()
+
+
+def test_a_model_of_format_1_predicts_as_it_did():
+    images = [np.random.default_rng(seed).integers(256, size=(8, 8, 3), dtype=np.uint8) for seed in range(3)]
+    X = pd.DataFrame({"air": [*images[:2], None], "ground": [None, *images[1:]]})
+    expected = json.loads(STORED.with_suffix(".json").read_text())
+    np.testing.assert_allclose(MissingViewClassifier.load(STORED).predict_proba(X), expected, atol=0.01)
+
+
+def test_newer_and_damaged_models_are_refused(model, tmp_path):
+    model.save(folder := tmp_path / "model")
+    (folder / "weights.safetensors").write_bytes(b"cut")
+    with pytest.raises(InputError, match="damaged"):
+        MissingViewClassifier.load(folder)
+    (folder / "model.json").write_text('{"format_version": 99}')
+    with pytest.raises(InputError, match="newer format 99"):
+        MissingViewClassifier.load(folder)
+
+
+def test_only_a_model_is_replaced_and_only_on_request(model, tmp_path):
+    model.save(folder := tmp_path / "model")
+    with pytest.raises(InputError, match="--overwrite"):
+        model.save(folder)
+    model.save(folder, overwrite=True)
+    (folder / "thesis.tex").touch()
+    with pytest.raises(InputError, match="never replaced"):
+        model.save(folder, overwrite=True)
+    assert (folder / "thesis.tex").exists()
