@@ -6,6 +6,7 @@ import re
 import shlex
 import sys
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
@@ -116,6 +117,7 @@ def page(target: Path) -> None:
     ):
         old.unlink(missing_ok=True)
     click.echo(f"Running {target.stem}", err=True)
+    start = time.perf_counter()
     with (
         tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as scratch,
         tempfile.TemporaryDirectory() as sockets,
@@ -139,6 +141,7 @@ def page(target: Path) -> None:
             (folder / made.parent.name).mkdir(exist_ok=True)
             made.replace(folder / made.parent.name / made.name)
     pages.render_notebook(notebook, target, inputs["run"])
+    click.echo(f"  took {time.perf_counter() - start:.0f} s", err=True)
 
 
 @steps.command()

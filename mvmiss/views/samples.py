@@ -4,6 +4,7 @@ import functools
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -138,5 +139,5 @@ def _source(cell: object, view: str) -> str | np.ndarray:
     if isinstance(cell, np.ndarray):
         return cell
     if isinstance(cell, str | os.PathLike):
-        return str(cell)
+        return str(Path(cell).absolute())  # a cluster's workers have another working folder
     raise InputError(f"The column {view!r} holds {cell!r}, which is no image path. X takes views and a column 'group'.")

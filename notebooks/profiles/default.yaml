@@ -9,7 +9,7 @@ image_size: null
 folds: 5
 backbones: [vgg16.tv_in1k, densenet121.tv_in1k, resnet50.a1_in1k]
 training: {finetune: false, epochs: 60, patience: 8, learning_rate: 0.03, weight_decay: 0.01}
-retrieval: {backbone: resnet50.a1_in1k, finetune: false, epochs: 15, learning_rate: 0.001, projection: 128}
+retrieval: {backbone: resnet50.a1_in1k, finetune: false, epochs: 15, learning_rate: 0.001, weight_decay: 0.003, projection: 128}
 ks: [1, 2, 3, 4, 5, 10, 50, 100]
 features: auto
 missing_shares: [0.0, 0.4, 0.8]
