@@ -85,7 +85,7 @@ def auto(cube: np.ndarray, seed: int = 0) -> Solution:
         fixes.square().mean(0).cpu().numpy() * shares**2 > WORTHWHILE / 2 * held.error(held.pick(estimate))
     )
     if mosaic:  # the fewer its bands, the less they can say of each other
-        shares[1] = 2 / bands**2
+        shares[1] = min(0.5, 4 / bands**2)
     error = float((misses - fixes @ fixes.new_tensor(shares)).square().mean())
 
     # The choices are made, so the held-out entries join the rest for the last round.

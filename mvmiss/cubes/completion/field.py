@@ -38,7 +38,8 @@ class Field:
         self.frame, self.generator = seen.frame, generator
         shape = (-1, *seen.frame)
         start = spread(seen.values.view(shape), seen.weights.view(shape), START_WIDTH * width).flatten(1)
-        wide = functional.normalize(blur(start.view(shape), 2 * width).flatten(1))
+        cells = [max(min(length, 4), round(length / 6 / width)) for length in seen.frame]
+        wide = functional.normalize(functional.adaptive_avg_pool2d(start.view(shape), (cells[0], cells[1])).flatten(1))
         across = blur(torch.eye(len(start), device=start.device), START_BANDS / 2**0.5)
         across *= ((wide @ wide.T - 1) / START_LIKENESS).exp()
         start = across / across.sum(1, keepdim=True) @ start
