@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
 import torch
+from scipy import ndimage
 from sklearn.impute import KNNImputer
 
 import mvmiss
 from mvmiss.cubes.completing import NotConverged
-from mvmiss.cubes.completion import METHODS, planes
+from mvmiss.cubes.completion import METHODS, interpolate, planes
 from mvmiss.cubes.metrics import relative_error
 from mvmiss.cubes.sampling import at_random, hide
 
@@ -86,6 +87,14 @@ def test_knni_equals_scikit_learn(fill):
     given = hide(truth, at_random(truth.shape, fill))
     expected = KNNImputer(n_neighbors=1).fit_transform(given.reshape(-1, 30).astype(float))
     np.testing.assert_allclose(mvmiss.complete(given, "knni").values.reshape(-1, 30), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("sigma", [0.5, 2.3, 20.0])
+def test_the_blur_equals_scipys(sigma):
+    maps = np.random.default_rng(0).random((2, 70, 33))
+    blurred = interpolate.blur(torch.from_numpy(maps), sigma).numpy()
+    expected = ndimage.gaussian_filter(maps, (0, sigma, sigma), mode="constant", truncate=6)
+    np.testing.assert_allclose(blurred / blurred.mean(), expected / expected.mean(), atol=1e-5)
 
 
 def test_the_sweep_inverts_each_pixels_matrix():

@@ -70,8 +70,10 @@ def auto(cube: np.ndarray, seed: int = 0) -> Solution:
     for part in (seen, everything):
         part.values[:, odd] = estimate[:, odd] * part.weights[:, odd]
 
+    # Where most of the error is noise, no spatial prior can lower it.
+    noisy = (field.model.noise[band] * held.scale.square()).mean() > held.error(held.pick(estimate)) / 2
     turns = 0
-    while turns < MOST_PATCH_ROUNDS and not mosaic and min(rows, columns) >= 4 * patches.SIDE:
+    while turns < MOST_PATCH_ROUNDS and not (mosaic or noisy) and min(rows, columns) >= 4 * patches.SIDE:
         sharper = patches.refine(estimate, seen, turns, generator).spectra().lerp_(estimate, 1 - DAMPING)
         if not held.error(held.pick(sharper)) < (1 - WORTHWHILE / 2) * held.error(held.pick(estimate)):
             break

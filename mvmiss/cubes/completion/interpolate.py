@@ -1,5 +1,7 @@
 """Each band from its own neighbouring pixels."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import torch
 from torch.nn import functional
@@ -11,12 +13,21 @@ from mvmiss.cubes.completion.solution import Solution
 def blur(maps: torch.Tensor, sigma: float) -> torch.Tensor:
     """Gaussian-weighted sums over the last two axes, with weight 1 at the centre and nothing beyond the frame."""
 
-    def weights(length: int) -> torch.Tensor:
-        at = torch.arange(length).to(maps)
-        exponent = ((at[:, None] - at) / sigma).square() / 2
-        return torch.where(exponent < 16, (-exponent).exp(), 0)
+    def bands(length: int) -> Iterator[tuple[slice, slice, torch.Tensor]]:
+        """The kernel's banded matrix in blocks, whose products are quicker than a convolution."""
+        at, reach = torch.arange(length).to(maps), int(sigma * 32**0.5)
+        for start in range(0, length, 32):
+            block, near = slice(start, start + 32), slice(max(0, start - reach), start + 32 + reach)
+            offsets = at[block, None] - at[near]
+            yield block, near, (-(offsets.abs().clamp(max=reach) / sigma).square() / 2).exp() * (offsets.abs() <= reach)
 
-    return weights(maps.shape[-2]) @ (maps @ weights(maps.shape[-1]))
+    rows = maps.reshape(-1, maps.shape[-1])
+    across, result = rows.new_empty(rows.shape), maps.new_empty(maps.shape)
+    for block, near, weights in bands(maps.shape[-1]):
+        torch.mm(rows[:, near], weights.T, out=across[:, block])
+    for block, near, weights in bands(maps.shape[-2]):
+        result[..., block, :] = weights @ across.view(maps.shape)[..., near, :]
+    return result
 
 
 def spread(values: torch.Tensor, weights: torch.Tensor, sigma: float) -> torch.Tensor:
