@@ -100,8 +100,8 @@ def plot(table: pd.DataFrame, path: Path) -> None:
         rows = table[(table.scene == scene) & table.finished & ~table.method.str.startswith("prototype")]
         for name, x, y in zip(rows.method, rows.seconds, rows["relative error"], strict=True):
             place.plot(x, y, "o", color=COLOURS.get(name, "black"), markersize=8)
-            place.annotate(name, (x, y), (6, 3), textcoords="offset points")
+            place.annotate(name, (x, y), (0, -13 if name == "tmac" else 6), textcoords="offset points", ha="center")
         place.set(title=f"{scene}, 4% observed", xlabel="seconds", ylabel="relative error", xscale="log")
-        place.set(xlim=(rows.seconds.min() / 2, rows.seconds.max() * 5), ylim=(0, None))
+        place.set(xlim=(rows.seconds.min() / 2, rows.seconds.max() * 5), ylim=(0, 1.1 * rows["relative error"].max()))
         place.xaxis.set_major_formatter("{x:g}")
     figure.savefig(path)

@@ -37,7 +37,8 @@ def table(name: str, rows: pd.DataFrame, caption: str, *, show: bool = True) -> 
     if path := _path("tables", f"{name}.csv"):
         write_csv(rows, path)
     link = f' <a href="tables/{path.name}">CSV</a>' if path else ""
-    body = rows.to_html(index=False, float_format="{:.3f}".format, na_rep="", border=0) if show else ""
+    formats = {"float_format": "{:.3f}".format, "formatters": {"fill ratio": str}}
+    body = rows.to_html(index=False, na_rep="", border=0, **formats) if show else ""
     display(HTML(f'<p class="caption tex2jax_ignore">{html.escape(caption)}{link}</p>{body}'))
 
 
