@@ -1,6 +1,5 @@
 """Many calls of one cached function."""
 
-import warnings
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
@@ -8,7 +7,6 @@ from mvmiss import cache
 from mvmiss.compute import progress, run_all
 
 T = TypeVar("T")
-warnings.filterwarnings("ignore", "A worker stopped while")  # joblib replaces one that has grown, and loses nothing
 
 
 def grid(

@@ -21,6 +21,7 @@ from mvmiss.spreadsheet import write_csv
 
 pd.set_option("display.html.use_mathjax", False, "display.max_colwidth", None)
 warnings.filterwarnings("ignore", "IProgress not found")  # libraries then show their progress as text, as we do
+warnings.filterwarnings("ignore", "A worker stopped while")  # joblib replaces one that has grown, and loses nothing
 
 
 def _path(kind: str, name: str) -> Path | None:
