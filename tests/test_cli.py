@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -58,8 +59,13 @@ def test_help_loads_no_heavy_library(python):
     assert python("-c", script).stdout.strip() == "set()"
 
 
-def test_init_fills_only_a_new_folder(command, tmp_path):
-    assert command("init", tmp_path / "study")[0] is None
+def test_the_wheel_starts_a_study_in_a_new_folder(command, python, tmp_path):
+    python("-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=Path(__file__).parents[1], check=True)
+    shutil.unpack_archive(next(tmp_path.glob("*.whl")), unpacked := tmp_path / "unpacked", "zip")
+    python("-c", "from mvmiss.cli import main; main()", "init", tmp_path / "study", cwd=unpacked, check=True)
+    assert list(unpacked.glob("mvmiss/bundled/data/published/*.csv"))
+    assert not list(unpacked.glob("**/output"))
+    assert (tmp_path / "study" / "Makefile").is_file()
     assert len(list(tmp_path.glob("study/notebooks/0*.ipynb"))) == 9
     assert (tmp_path / "study" / "notebooks" / "profiles" / "default.yaml").is_file()
     assert "not empty" in command("init", tmp_path / "study")[0]
