@@ -99,10 +99,8 @@ def baseline_table(
         ]
         for width in (16, 64):
             components = {view: folds[trial.number].components[:, :width] for view, folds in by_view.items()}
-            known, nearest = (
-                np.hstack([components[view] for view in trial.at_hand]),
-                list[dict[str, np.ndarray]]([{}, {}]),
-            )
+            known = np.hstack([components[view] for view in trial.at_hand])
+            nearest: list[dict[str, np.ndarray]] = [{} for _ in trial.parts]
             for view in trial.missing:
                 query, target = cca(known, components[view], trial.fold.train, width // 2)
                 space = {**dict.fromkeys(trial.at_hand, query), view: target}
