@@ -4,6 +4,6 @@ os.environ["MVMISS_EXPECT"] = "1"  # turns on `report.expect`, which a reader's 
 
 
 def pytest_collectstart(collector):
-    """Warnings and download notices differ between machines."""
+    """Warnings, download notices and the floats in tables differ between machines."""
     if hasattr(collector, "skip_compare"):
-        collector.skip_compare += ("stderr",)
+        collector.skip_compare += ("stderr", "text/html")
