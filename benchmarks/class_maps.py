@@ -18,7 +18,7 @@ from benchmarks import inputs
 from benchmarks.measure import CLI, Row, command, timed
 from mvmiss.base.parallel import run_all
 from mvmiss.cubes.classification import validation
-from mvmiss.cubes.classification.splits import SPLITS
+from mvmiss.cubes.classification.splits import SPLITS, labels_at
 from mvmiss.cubes.masks import at_random, hide
 from mvmiss.datasets.indian_pines import load_indian_pines
 from mvmiss.study.statistics import calibration_error
@@ -26,16 +26,10 @@ from mvmiss.study.statistics import calibration_error
 SEEDS = {"0 to 4": range(5), "fresh": range(201, 206)}
 
 
-def _only(labels: np.ndarray, pixels: np.ndarray) -> np.ndarray:
-    known = np.zeros_like(labels)
-    known.flat[pixels] = labels.flat[pixels]
-    return known
-
-
 def _run(cube: np.ndarray, labels: np.ndarray, observed_share: float, split: str, seed: int) -> Row:
     train, test = SPLITS[split](labels, seed)
     full = mvmiss.complete(hide(cube, at_random(cube.shape, observed_share, seed)), seed=seed)
-    found = mvmiss.classify(full, _only(labels, train), seed=seed)
+    found = mvmiss.classify(full, labels_at(labels, train), seed=seed)
     right, not_given = (found.values == labels).ravel(), np.setdiff1d(np.flatnonzero(labels), train)
     row = {"accuracy": right[test].mean(), "stated": found.report.accuracy, "true": right[not_given].mean()}
     row["calibration error"] = calibration_error(found.confidence.flat[not_given], right[not_given])
@@ -69,7 +63,7 @@ def peers(_: Path) -> Iterator[Row]:
     """Both validate on the same folds, and then map every pixel."""
     cube, labels = load_indian_pines()[:2]
     train, test = SPLITS["block"](labels, SEEDS["fresh"][0])
-    classify, known, spectra = mvmiss.classify, _only(labels, train), cube.reshape(labels.size, -1)
+    classify, known, spectra = mvmiss.classify, labels_at(labels, train), cube.reshape(labels.size, -1)
     with patch.object(validation, "trials_for", wraps=validation.trials_for) as watched:
         found, ours = timed(lambda: classify(cube, known))
     yield {"method": "auto", "accuracy": np.mean((found.values == labels).flat[test]), "seconds": ours, "÷ auto": 1}

@@ -12,8 +12,8 @@ from mvmiss.base.files import as_path
 from mvmiss.cubes import masks, metrics
 from mvmiss.cubes.classification.call import classify
 from mvmiss.cubes.classification.paper import Classifier, predict_pixels
-from mvmiss.cubes.classification.scores import average_accuracy, kappa, overall_accuracy
-from mvmiss.cubes.classification.splits import training_under
+from mvmiss.cubes.classification.scores import average_accuracy, confusion_matrix, kappa, overall_accuracy
+from mvmiss.cubes.classification.splits import labels_at, training_under
 from mvmiss.cubes.completion.job import Job
 from mvmiss.cubes.completion.methods import Method, OwnFunction, find_method
 from mvmiss.cubes.completion.methods.auto.stages import run_stages
@@ -162,18 +162,14 @@ class Mapped(NamedTuple):
 @cached
 def map_classes(cube: np.ndarray, labels: np.ndarray, train: np.ndarray, seed: int) -> Mapped:
     """Our classifier, given the `labels` at the flat indices `train` alone."""
-    known = np.zeros_like(labels)
-    known.flat[train] = labels.flat[train]
-    found = classify(cube, known, seed=seed, nodata="none")
+    found = classify(cube, labels_at(labels, train), seed=seed, nodata="none")
     return Mapped(found.values, found.report.accuracy, found.report.nearby_weight)
 
 
 def score(labels: np.ndarray, test: np.ndarray, answers: np.ndarray) -> dict[str, float]:
     """Overall and average accuracy and κ, and the overall accuracy's jackknife over regions."""
     truth = labels.flat[test]
-    classes, codes = np.unique([truth, answers], return_inverse=True)
-    confusion = np.zeros((len(classes), len(classes)))
-    np.add.at(confusion, tuple(codes.reshape(2, -1)), 1)
+    confusion = confusion_matrix(truth, answers, np.union1d(truth, answers))
     overall = mean_over_groups(truth == answers, _regions(labels.shape)[test])
     named = {"accuracy": overall_accuracy, "average accuracy": average_accuracy, "κ": kappa}
     return {name: of(confusion) for name, of in named.items()} | overall.to_dict()

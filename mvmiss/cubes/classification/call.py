@@ -6,7 +6,7 @@ from pathlib import Path
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from mvmiss.base.devices import Seed, as_seed
+from mvmiss.base.devices import Seed
 from mvmiss.base.errors import InputError, listing, memory_errors
 from mvmiss.base.files import AnyPath, as_path, scratch_in
 from mvmiss.cubes.classification.mapping import Mapping
@@ -25,6 +25,8 @@ from mvmiss.cubes.io.labels import labels_for
 from mvmiss.cubes.io.nodata import NoData
 from mvmiss.cubes.io.read import AnyMask, open_cube, wrap
 from mvmiss.cubes.masks import Mosaic
+
+LEAST_UNOBSERVED = 0.005  # of the map; a smaller share would be printed as 0%
 
 
 def classify(
@@ -214,13 +216,13 @@ def _classify(
     if job.report.filled:
         notes.append(f"Filled {job.report.filled:,} entries with '{job.report.method}'.")
     report = MapReport(method, completion=job.report, notes=notes)
-    mapping = Mapping(scene, labels, classifier, report, as_seed(job.seed))
+    mapping = Mapping(scene, labels, classifier, report, job.seed)
     classes, confidence = mapping.classify()
     if test:
         mapping.test(classes, test)
     if report.accuracy is not None and report.filled_accuracy is None:
         unobserved = (scene.mapped & ~scene.observed).sum() / scene.mapped.sum()
-        if unobserved >= 0.005:
+        if unobserved >= LEAST_UNOBSERVED:
             notes.append(f"{unobserved:.0%} of the map is wholly filled. No label tests it, and it may be worse.")
     names = {number: labels.names[number] for number in mapping.numbers.tolist()}
     return ClassMap(classes, confidence, names, report, job.source.metadata.place())

@@ -32,7 +32,7 @@ class Mapping:
         usable = np.where(scene.mapped & np.isin(labels.values, self.numbers), labels.values, 0)
         places = np.argwhere(usable)
         codes, observed = np.searchsorted(self.numbers, usable[*places.T]), scene.observed[*places.T]
-        components, fields = fit_components(scene.sample()), folds.fields_of(usable)
+        components, fields = fit_components(scene.sample), folds.fields_of(usable)
 
         to_map = scene.mapped & (usable == 0)
         self.map_distances = np.ones(1)

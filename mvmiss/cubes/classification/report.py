@@ -9,7 +9,13 @@ import pandas as pd
 from numpy.typing import DTypeLike
 
 from mvmiss.base.errors import listing
-from mvmiss.cubes.classification.scores import accuracy_interval, average_accuracy, kappa, overall_accuracy
+from mvmiss.cubes.classification.scores import (
+    accuracy_interval,
+    average_accuracy,
+    confusion_matrix,
+    kappa,
+    overall_accuracy,
+)
 from mvmiss.cubes.cube import Metadata, Report, size_text
 
 CONFUSION_CORNER = "true class (rows) and mapped class (columns)"
@@ -55,8 +61,7 @@ class MapReport:
 
     def assess(self, answers: Answers, names: dict[int, str]) -> None:
         numbers, right = sorted(names), answers.truth == answers.mapped
-        confusion = np.zeros((len(numbers), len(numbers)), int)
-        np.add.at(confusion, tuple(np.searchsorted(numbers, [answers.truth, answers.mapped])), 1)
+        confusion = confusion_matrix(answers.truth, answers.mapped, numbers)
         self.accuracy, self.interval = overall_accuracy(confusion), accuracy_interval(right, answers.groups)
         self.average_accuracy, self.kappa = average_accuracy(confusion), kappa(confusion)
         self.observed_accuracy, self.filled_accuracy = (

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import pairwise, product
 from pathlib import Path
 from typing import Any
@@ -106,6 +107,7 @@ class Scene:
             patches[part] = self._values()[rows[part, :, None], columns[part, None, :]]
         return patches
 
+    @cached_property
     def sample(self) -> Tile:
         """The scene if it is small, or else windows from all over it, one below the other with an empty row between."""
         height, width = self.frame

@@ -1,7 +1,15 @@
 """How well a map agrees with labels, from their confusion matrix of true × predicted classes."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import stats
+
+
+def confusion_matrix(truth: np.ndarray, predicted: np.ndarray, classes: ArrayLike) -> np.ndarray:
+    """Counts of pixels, with the sorted `classes` along both axes."""
+    confusion = np.zeros((np.size(classes), np.size(classes)), int)
+    np.add.at(confusion, tuple(np.searchsorted(classes, [truth, predicted])), 1)
+    return confusion
 
 
 def overall_accuracy(confusion: np.ndarray) -> float:

@@ -75,10 +75,17 @@ SPLITS: dict[str, Callable[..., Split]] = {
 }
 
 
+def labels_at(labels: np.ndarray, pixels: np.ndarray) -> np.ndarray:
+    """The label map, with all but these pixels unlabelled."""
+    known = np.zeros_like(labels)
+    known.flat[pixels] = labels.flat[pixels]
+    return known
+
+
 def training_under(split: str, labels: np.ndarray, train: np.ndarray, seed: int) -> Training:
     """The pixels `train`, split again in the same way, so that tuning meets the kind of test that the result will."""
-    known, position = np.zeros_like(labels), np.zeros(labels.size, int)
-    known.flat[train], position[train] = labels.flat[train], np.arange(len(train))
+    known, position = labels_at(labels, train), np.zeros(labels.size, int)
+    position[train] = np.arange(len(train))
     inner = []
     for repeat in range(1 if split == "random" else INNER_SPLITS):
         fit, check = SPLITS[split](known, seed + repeat)

@@ -1,5 +1,7 @@
 """Labels on a scene's grid, with the names of their classes."""
 
+import re
+import unicodedata
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -31,6 +33,12 @@ class Labels:
         return not all(name.lstrip("-").isdecimal() for name in self.names.values())
 
 
+def tidy_name(cell: object) -> str:
+    """A class's name as one line of text, with single spaces, and with 3.0 as 3."""
+    words = "".join(letter if letter.isprintable() else " " for letter in unicodedata.normalize("NFC", str(cell)))
+    return re.sub(r"^(-?\d+)\.0*$", r"\1", " ".join(words.split()))
+
+
 def check_count(name: str, classes: int) -> None:
     if classes > MOST_CLASSES:
         raise InputError(
@@ -43,7 +51,7 @@ def from_map(name: str, values: np.ndarray, names: dict[int, str]) -> Labels:
     """From a map of whole numbers, and the names that are known for some of them."""
     numbers = np.unique(values[values > 0]).astype(int)
     check_count(name, len(numbers))
-    named = {number: names.get(number) or str(number) for number in numbers.tolist()}
+    named = {number: tidy_name(names.get(number, "")) or str(number) for number in numbers.tolist()}
     uses = Counter(name.casefold() for name in named.values())
     named = {number: name if uses[name.casefold()] == 1 else f"{name} ({number})" for number, name in named.items()}
     if numbers.max(initial=0) <= LARGEST_NUMBER:

@@ -1,13 +1,12 @@
 """Finding the classes in the attribute table of vector labels."""
 
 import re
-import unicodedata
 
 import numpy as np
 import pandas as pd
 
 from mvmiss.base.errors import InputError, listing
-from mvmiss.cubes.io.classes import LARGEST_NUMBER, Labels, check_count, renumbered
+from mvmiss.cubes.io.classes import LARGEST_NUMBER, Labels, check_count, renumbered, tidy_name
 
 _CLASS_COLUMN = re.compile(
     r"class|label|categor|land.?(cover|use)|lulc|^(lc|cover|crop|crop_?type|type)$", re.IGNORECASE
@@ -57,12 +56,7 @@ def classes_in(name: str, table: pd.DataFrame, column: str | None) -> tuple[np.n
 
 def _tidy(cells: pd.Series) -> pd.Series:
     """As text, NaN where empty. Spellings that differ only in case or spaces become the commonest of them."""
-
-    def text(cell: object) -> str:
-        words = "".join(letter if letter.isprintable() else " " for letter in unicodedata.normalize("NFC", str(cell)))
-        return re.sub(r"^(-?\d+)\.0*$", r"\1", " ".join(words.split()))
-
-    texts = cells.dropna().map(text).astype(str)
+    texts = cells.dropna().map(tidy_name).astype(str)
     texts = texts[texts != ""]
     commonest = {spelling.casefold(): spelling for spelling in texts.value_counts().index[::-1]}
     return texts.map(lambda spelling: commonest[spelling.casefold()]).reindex(cells.index)

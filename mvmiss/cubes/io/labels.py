@@ -102,7 +102,7 @@ def _classes_of(source: Source, scene: Source | None) -> tuple[np.ndarray, dict[
 
 def _class_names(tags: dict[str, str]) -> dict[int, str]:
     """From an ENVI classification's header, or a class map of ours."""
-    names = dict(enumerate(name.strip() for name in tags.get("class_names", "").strip("{}").split(",")))
+    names = dict(enumerate(tags.get("class_names", "").strip("{}").split(",")))
     numbers = {key: key.removeprefix(NAME_TAG) for key in tags}
     return names | {int(number): tags[key] for key, number in numbers.items() if key != number and number.isdecimal()}
 

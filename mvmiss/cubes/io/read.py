@@ -1,10 +1,11 @@
 """Cubes and raw mosaic frames, from files or arrays."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,7 +21,6 @@ from mvmiss.cubes.io.mask import Mask, apply_mask
 from mvmiss.cubes.io.nodata import NoData, declare, measurements
 from mvmiss.cubes.masks import Mosaic
 
-T = TypeVar("T")
 AnyMask = Mask | AnyPath | ArrayLike | Cube | None
 
 
@@ -112,7 +112,9 @@ def _split(source: Source, bands: Bands, mask: Mask | None) -> tuple[Source, Sou
     """The chosen bands, and the mask's plane."""
     if mask is None or not mask.is_band:
         return select(source, bands), _own_plane(mask) if mask else None
-    index = _one_band(mask, lambda: pick(source.name, mask.source, source.shape[2], source.metadata.band_names))
+    with _naming_the_mask(mask):
+        index, *further = pick(source.name, mask.source, source.shape[2], source.metadata.band_names)
+    _check_one_band(mask, 1 + len(further))
     others = [number for number in range(1, source.shape[2] + 1) if number != index + 1]
     return select(source, others if bands is None else bands), select(source, index + 1)
 
@@ -122,20 +124,25 @@ def _from_folder(path: Path, bands: Bands, mask: Mask | None) -> tuple[Source, S
     source = folder.open_source(path, bands)
     if mask is None or not mask.is_band:
         return source, _own_plane(mask) if mask else None
-    plane = _one_band(mask, lambda: [folder.open_source(path, mask.source)])
+    with _naming_the_mask(mask):
+        plane = folder.open_source(path, mask.source)
+    _check_one_band(mask, plane.shape[2])
     if bands is None and set(plane.metadata.band_names or []) & set(source.metadata.band_names or []):
         return _split(source, None, mask)
     return source, plane
 
 
-def _one_band(mask: Mask, find: Callable[[], list[T]]) -> T:
+@contextmanager
+def _naming_the_mask(mask: Mask) -> Iterator[None]:
     try:
-        found = find()
+        yield
     except InputError as error:
         raise InputError(f"The mask {mask.source!r} is neither a file nor a band. {error}") from error
-    if len(found) > 1:
+
+
+def _check_one_band(mask: Mask, count: int) -> None:
+    if count > 1:
         raise InputError(f"A mask is a single band, not {mask.source!r}.")
-    return found[0]
 
 
 def _own_plane(mask: Mask) -> Source:

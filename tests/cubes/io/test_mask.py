@@ -59,6 +59,8 @@ def test_landsats_quality_layer_needs_no_bits(tmp_path):
         cube = mvmiss.read_cube(tmp_path, mask=mask)
         assert cube.shape == SCENE.shape
         np.testing.assert_array_equal(hidden(cube), CLOUDS)
+    with pytest.raises(mvmiss.InputError, match="single band"):
+        mvmiss.read_cube(tmp_path, mask=mvmiss.Mask("1-2", values=[1]))
 
 
 def test_clouds_at_the_edge_are_filled_and_the_files_own_border_is_not(make_scene, tmp_path, command):

@@ -28,7 +28,7 @@ class AutoModel:
     def __init__(
         self, components: Components, scene: Scene, labelled: Labelled, trials: list[Trial], rng: np.random.Generator
     ) -> None:
-        sample = scene.sample()
+        sample = scene.sample
         self.smoother, self.components = Smoother(components, sample), len(components.strength)
         usual = self.smoother.features(sample)
         self.mean, deviation = usual.values.mean(0), usual.values.std(0)
