@@ -23,7 +23,7 @@ from mvmiss.cubes.masks import at_random, hide
 from mvmiss.datasets.indian_pines import load_indian_pines
 from mvmiss.study.statistics import calibration_error
 
-SEEDS = {"0 to 4": range(5), "fresh": range(201, 206)}
+SEEDS = {"0 to 4": range(5), "fresh": range(301, 306)}
 
 
 def _run(cube: np.ndarray, labels: np.ndarray, observed_share: float, split: str, seed: int) -> Row:

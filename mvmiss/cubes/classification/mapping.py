@@ -48,7 +48,7 @@ class Mapping:
         fit = partial(PerPixelModel, classifier) if classifier else partial(AutoModel, components)
         self.model: Model = fit(scene, self.labelled, [FINAL, *trials], self.rng)
         self.candidates = () if classifier else validation.WEIGHTS_BETWEEN_FIELDS if whole else validation.WEIGHTS
-        self.weights = validation.choose_weights([], codes, self.candidates)
+        self.weights = np.array([1.0] if classifier else [1.0, 0.0])  # nearby labels count only once validated
         self.calibration: Calibration | None = None
         if self.folds:
             self._validate(self.folds, trials)
@@ -64,9 +64,9 @@ class Mapping:
         tested = validation.tested_pixels(labelled.places, chosen.testable, self.rng)
         held_out = validation.hold_out(self.scene, self.model, labelled, tested, trials)
         outer = [own for trial, own in held_out.items() if len(trial) == 1]
-        self.weights = validation.choose_weights(outer, labelled.codes, self.candidates)
+        self.weights = validation.choose_weights(outer, labelled.codes, chosen.groups, self.candidates)
 
-        tested, scores = validation.nested_scores(held_out, labelled, self.candidates)
+        tested, scores = validation.nested_scores(held_out, labelled, chosen.groups, self.candidates)
         truth, mapped = self.numbers[labelled.codes[tested]], self.numbers[scores.argmax(1)]
         control = np.empty_like(truth)
         for fold in np.unique(labelled.folds[tested]):

@@ -15,8 +15,10 @@ from mvmiss.cubes.classification.labelled import Labelled, Trial
 from mvmiss.cubes.classification.scene import Scene, Tile
 
 CELL, MOST_CELLS = 16, 400  # labels in this many squares of this side are tested, which bounds the time
-WEIGHTS = (0.0, 0.25, 0.9, 1.0)  # of the second opinion; a few dozen groups cannot tell finer steps apart
+# Of the second opinion. The first listed is the usual one, and a few dozen groups cannot tell finer steps apart.
+WEIGHTS = (0.9, 0.0, 0.25, 1.0)
 WEIGHTS_BETWEEN_FIELDS = (0.0, 0.25)  # where no pixel to be mapped shares a field with a label, more is luck
+STANDARD_ERRORS = 2  # by which another weight must beat the usual one; the plain best is often a few labels' luck
 # Of confidence, before any validation: the intercept, the slope on a score's log odds, and the effect of being filled.
 PRIOR, PRECISION = (0.0, 0.6, 0.0), (1.0, 5.0, 1.0)
 CLASS_PRECISION = 4.0  # a single class has few groups to go by
@@ -88,24 +90,36 @@ def _joined(pieces: list[HeldOut]) -> HeldOut:
     return HeldOut(np.concatenate(pixels), np.concatenate(scores, 1))
 
 
-def choose_weights(held_out: list[HeldOut], codes: np.ndarray, candidates: tuple[float, ...]) -> np.ndarray:
-    """The blend of the opinions with the least Brier score. `candidates` are weights of the second, if any."""
-    if not candidates or not held_out:
-        return np.array([1.0, 0.0] if candidates else [1.0])
-    pixels, (first, second) = _joined(held_out)
-    truth = codes[pixels, None] == np.arange(first.shape[1])
-
-    def brier_score(weight: float) -> float:
-        """Of the sharpened blend, so that it follows the accuracy and not how bold each opinion is."""
-        sharpened = ((1 - weight) * first + weight * second) ** 3
-        return np.square(sharpened / sharpened.sum(1, keepdims=True) - truth).sum()
-
-    weight = min(candidates, key=brier_score)
+def choose_weights(
+    held_out: list[HeldOut], codes: np.ndarray, groups: np.ndarray, candidates: tuple[float, ...]
+) -> np.ndarray:
+    """The opinions' weights. The second's is the first of the `candidates`, unless another is clearly better."""
+    if not candidates:
+        return np.ones(1)
+    weight = candidates[0]
+    if held_out:
+        pixels, (first, second) = _joined(held_out)
+        truth = codes[pixels, None] == np.arange(first.shape[1])
+        losses = np.array([_brier_scores((1 - share) * first + share * second, truth) for share in candidates])
+        bounds = [_upper_bound(excess, groups[pixels]) for excess in losses - losses[0]]
+        weight = candidates[np.argmin(bounds)]
     return np.array([1 - weight, weight])
 
 
+def _brier_scores(scores: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """Per pixel. The scores are sharpened, so that the loss follows the accuracy and not how bold each opinion is."""
+    sharpened = scores**3
+    return np.square(sharpened / sharpened.sum(1, keepdims=True) - truth).sum(1)
+
+
+def _upper_bound(values: np.ndarray, groups: np.ndarray) -> float:
+    """Of their sum, where the values of a group vary together."""
+    deviations = np.bincount(groups, values) - np.bincount(groups) * values.sum() / max(len(values), 1)
+    return float(values.sum() + STANDARD_ERRORS * np.linalg.norm(deviations))
+
+
 def nested_scores(
-    held_out: dict[Trial, HeldOut], labelled: Labelled, candidates: tuple[float, ...]
+    held_out: dict[Trial, HeldOut], labelled: Labelled, groups: np.ndarray, candidates: tuple[float, ...]
 ) -> tuple[np.ndarray, np.ndarray]:
     """The tested pixels and their scores, each fold's under weights for which none of its labels was seen."""
     pixels, scores = [], []
@@ -114,7 +128,7 @@ def nested_scores(
             _without(own, fold, trial, labelled) for trial, own in held_out.items() if len(trial) == 2 and fold in trial
         ]
         pixels.append(outer.pixels)
-        scores.append(np.tensordot(choose_weights(inner, labelled.codes, candidates), outer.scores, 1))
+        scores.append(np.tensordot(choose_weights(inner, labelled.codes, groups, candidates), outer.scores, 1))
     return np.concatenate(pixels), np.concatenate(scores)
 
 

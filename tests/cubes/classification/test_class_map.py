@@ -105,7 +105,7 @@ def test_a_folds_weight_is_chosen_without_its_own_labels():
     scores = np.stack([1 - second, second])
     pixels = {trial: np.flatnonzero(np.isin(folds, trial)) for trial in validation.trials_for(folds, 2)}
     held_out = {trial: validation.HeldOut(own, scores[:, own]) for trial, own in pixels.items()}
-    tested, nested = validation.nested_scores(held_out, labelled, validation.WEIGHTS)
+    tested, nested = validation.nested_scores(held_out, labelled, np.arange(len(labelled.codes)), validation.WEIGHTS)
     assert not (nested.argmax(1) == labelled.codes[tested]).any()
 
 
@@ -196,3 +196,11 @@ def test_odd_shapes_and_flat_scenes(shape):
     labels[0, [0, -1]] = 1, 2
     np.testing.assert_array_equal(mvmiss.classify(np.broadcast_to(truth[..., None], shape), labels), truth)
     assert np.asarray(mvmiss.classify(np.ones(shape), labels)).all()
+
+
+def test_a_weight_other_than_the_usual_must_win_in_many_groups():
+    right, wrong = np.tile([0.8, 0.2], (40, 1)), np.tile([0.2, 0.8], (40, 1))
+    second = np.vstack([wrong[:20], right[:20]])
+    held_out, codes = [validation.HeldOut(np.arange(40), np.stack([right, second]))], np.zeros(40, int)
+    assert validation.choose_weights(held_out, codes, np.arange(40) // 20, validation.WEIGHTS)[1] == 0.9
+    assert validation.choose_weights(held_out, codes, np.arange(40), validation.WEIGHTS)[1] == 0
