@@ -114,6 +114,9 @@ def _scene_options(command: Callable[..., None]) -> Callable[..., None]:
         click.option("--mask-values", metavar="2,4", help="The mask's values that hide a pixel."),
         click.option("--mask-bits", metavar="3,4", help="The mask's bits, from 0, that hide a pixel."),
         click.option("--mask-grow", type=int, default=0, metavar="PIXELS", help="Widen what the mask hides."),
+        click.option(
+            "--guide", type=PATH, multiple=True, help="Another date or sensor of the same ground; repeatable."
+        ),
         click.option("--mosaic", metavar="5x5", help="The scene is a raw frame with this cell of filters."),
         click.option("--offset", metavar="ROW,COL", help="Where a cell of the mosaic starts."),
         click.option("--band-order", metavar="0,1,…", help="The band, from 0, behind a cell's filters, row by row."),

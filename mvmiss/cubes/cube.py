@@ -173,8 +173,12 @@ class Report:
     """What the method chose, for the last tile if there were several."""
     rmse: float | None = None
     """The estimated root mean square error of a filled entry."""
+    rmse_interval: tuple[float, float] | None = None
+    """Its 95% interval, which is wide where a few pixels hold most of the error."""
     relative_error: float | None = None
-    """The estimated ‖X − X̂‖/‖X‖ of the whole cube, unless it has holes for which there is no estimate."""
+    """The estimated ‖X − X̂‖/‖X‖ of the whole cube, unless it has entries for which there is no estimate."""
+    junk_bands: list[int] = field(default_factory=list)
+    """The bands, from 1, that hold only noise."""
     caveats: list[str] = field(default_factory=list)
     """Where the estimates do not apply."""
     uncertainty: np.ndarray | None = field(default=None, repr=False)
@@ -187,9 +191,13 @@ class Report:
         lines = [f"Filled {self.filled:,} entries with '{self.method}'{ending}."]
         if self.left_empty:
             lines.append(f"Left {self.left_empty:,} entries empty, in bands with no observation or the scene's border.")
-        if self.rmse is not None:
+        if self.rmse is not None and self.rmse_interval:
             whole = "" if self.relative_error is None else f"; relative error of the cube {self.relative_error:.3g}"
-            lines.append(f"Estimated from held-out entries: RMSE of a filled entry {self.rmse:.3g}{whole}.")
+            low, high = (_rounded(end) for end in self.rmse_interval)
+            lines.append(
+                f"Estimated on observed entries that were hidden like the gaps: RMSE of a filled entry "
+                f"{_rounded(self.rmse)} (95% interval {low} to {high}){whole}."
+            )
         return "\n".join(lines + self.caveats + self.notes)
 
 
@@ -213,13 +221,21 @@ class Source:
     """The tags that mvmiss wrote into the file."""
     masked: np.ndarray | None = None
     """Per pixel: measured, but hidden by a mask."""
+    stored_bands: int = 0
+    """How many there were before any were chosen."""
 
     def __post_init__(self) -> None:
         check_shape(self.name, self.shape)
+        self.stored_bands = self.stored_bands or self.shape[2]
 
     def strips(self) -> list[slice]:
         step = max(1, STRIP_ENTRIES // math.prod(self.shape[1:]))
         return [slice(top, min(top + step, self.shape[0])) for top in range(0, self.shape[0], step)]
+
+
+def _rounded(value: float) -> str:
+    """To three digits, and without an exponent in the thousands."""
+    return f"{float(f'{value:.3g}'):g}"
 
 
 def as_array(values: ArrayLike) -> np.ndarray:

@@ -21,6 +21,7 @@ from mvmiss.cubes.io.axes import Axes
 from mvmiss.cubes.io.bands import Bands
 from mvmiss.cubes.io.classes import Labels, numbered_like
 from mvmiss.cubes.io.columns import NoSuchColumn
+from mvmiss.cubes.io.guide import Guides, open_guides
 from mvmiss.cubes.io.labels import labels_for
 from mvmiss.cubes.io.nodata import NoData
 from mvmiss.cubes.io.read import AnyMask, open_cube, wrap
@@ -43,6 +44,7 @@ def classify(
     axes: Axes = None,
     bands: Bands = None,
     mask: AnyMask = None,
+    guide: Guides = None,
     completion: str | OwnFunction = "auto",
     fill_bands: bool = False,
     fill_border: bool = False,
@@ -68,7 +70,7 @@ def classify(
     layer, test_layer : str, optional
         Which layer of a GeoPackage, or variable of a file of several arrays, holds the labels. With `test_layer`
         alone, the test labels are in the file of the training labels.
-    nodata, axes, bands, mask, fill_bands, fill_border : optional
+    nodata, axes, bands, mask, guide, fill_bands, fill_border : optional
         As for `complete`.
     completion : str or callable
         The `method` of `complete`.
@@ -94,8 +96,9 @@ def classify(
     """
     classifier, solver, source = _find(method), find_method(completion), wrap(cube, nodata, axes, bands, mask)
     training, test = _read_both(source, labels, test_labels, column, layer, test_layer)
+    guides = open_guides(guide, source, None, axes, bands, mask, nodata)
     with memory_errors():
-        job = Job(source, solver, seed, fill_bands, fill_border)
+        job = Job(source, solver, seed, fill_bands, fill_border, guides=guides)
         return _classify(job, training, test, classifier, str(method), tile)
 
 
@@ -119,6 +122,7 @@ def classify_file(
     mask: AnyMask = None,
     nodata: NoData = None,
     mosaic: Mosaic | str | None = None,
+    guide: Guides = None,
     completion: str | OwnFunction = "auto",
     fill_bands: bool = False,
     fill_border: bool = False,
@@ -138,7 +142,7 @@ def classify_file(
         The CSV for the confusion matrix, in place of <output>.confusion.csv.
     variable, axes, bands, mask, nodata, mosaic : optional
         As for `read_cube`.
-    method, seed, test_labels, column, layer, test_layer, completion, fill_bands, fill_border, tile : optional
+    method, seed, test_labels, column, layer, test_layer, guide, completion, fill_bands, fill_border, tile : optional
         As for `classify`.
 
     Returns
@@ -158,9 +162,10 @@ def classify_file(
     files = MapFiles(as_path(output), *(as_path(one) if one else None for one in (confidence, picture, confusion)))
     source = open_cube(path, variable, axes, bands, mask, nodata=nodata, mosaic=mosaic)
     training, test = _read_both(source, labels, test_labels, column, layer, test_layer)
-    files.check(source, [*source.files, *training.files, *(test.files if test else [])])
+    guides = open_guides(guide, source, variable, axes, bands, mask, nodata)
+    files.check(source, [path for one in (source, training, test, *guides) if one for path in one.files])
     with memory_errors(), scratch_in(as_path(output).parent) as scratch:
-        job = Job(source, solver, seed, fill_bands, fill_border)
+        job = Job(source, solver, seed, fill_bands, fill_border, guides=guides)
         found = _classify(job, training, test, classifier, str(method), tile, scratch / "completed")
     files.write(found)
     return found
@@ -212,7 +217,7 @@ def _classify(
     if tile is not None:
         check_option("tile", tile)
     scene = Scene(job, spool, tile)
-    notes = [*job.source.notes, *labels.notes, *(test.notes if test else [])]
+    notes = [*job.notes, *labels.notes, *(test.notes if test else [])]
     if job.report.filled:
         notes.append(f"Filled {job.report.filled:,} entries with '{job.report.method}'.")
     report = MapReport(method, completion=job.report, notes=notes)

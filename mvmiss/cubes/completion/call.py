@@ -14,6 +14,7 @@ from mvmiss.cubes.completion.methods import OwnFunction, find_method
 from mvmiss.cubes.cube import Cube, Report
 from mvmiss.cubes.io.axes import Axes
 from mvmiss.cubes.io.bands import Bands
+from mvmiss.cubes.io.guide import Guides, open_guides
 from mvmiss.cubes.io.nodata import NoData
 from mvmiss.cubes.io.outputs import plan
 from mvmiss.cubes.io.read import AnyMask, open_cube, wrap
@@ -28,6 +29,7 @@ class NotConverged(UserWarning):
 def complete(
     cube: Cube | ArrayLike,
     method: str | OwnFunction = "auto",
+    guide: Guides = None,
     *,
     nodata: NoData = None,
     axes: Axes = None,
@@ -52,6 +54,9 @@ def complete(
     method : str or callable
         "auto", "interpolate", "knni", "alm", "alm-published", "alm-standardised", "tmac", "tmac-increase",
         "tmac-decrease", "tucker" or "cp"; or a function that takes the array with NaN and returns one without.
+    guide : Cube, array_like, path or a list of them, optional
+        Other dates or sensors of the same ground, with any bands and gaps, on any grid. `bands`, and a mask that is a
+        band, also apply to a guide that has as many bands as the cube.
     nodata : float, sequence of float or "none", optional
         Further values that mark missing entries. "none" says that a value such as −9999 was measured.
     axes : str, optional
@@ -95,7 +100,9 @@ def complete(
     """
     solver = find_method(method, rank=rank, max_rank=max_rank, tol=tol, max_iter=max_iter, settle=settle)
     with memory_errors():
-        full = Job(wrap(cube, nodata, axes, bands, mask), solver, seed, fill_bands, fill_border, tile).whole()
+        source = wrap(cube, nodata, axes, bands, mask)
+        guides = open_guides(guide, source, None, axes, bands, mask, nodata)
+        full = Job(source, solver, seed, fill_bands, fill_border, tile, guides).whole()
     if full.report and not full.report.converged:
         warnings.warn(
             f"'{solver.name}' stopped after {full.report.iterations} iterations, unconverged.", NotConverged, 2
@@ -108,6 +115,7 @@ def complete_file(
     output: AnyPath,
     method: str | OwnFunction = "auto",
     *,
+    guide: Guides = None,
     variable: str | None = None,
     axes: Axes = None,
     bands: Bands = None,
@@ -138,7 +146,7 @@ def complete_file(
         A before-and-after PNG to write.
     uncertainty : path, optional
         A file for the map of expected errors.
-    method, seed, fill_bands, fill_border, tile, rank, max_rank, tol, max_iter, settle : optional
+    method, guide, seed, fill_bands, fill_border, tile, rank, max_rank, tol, max_iter, settle : optional
         As for `complete`.
 
     Returns
@@ -160,12 +168,13 @@ def complete_file(
     uncertainty = as_path(uncertainty) if uncertainty else None
     outputs = plan(output).files() + (plan(uncertainty).files() if uncertainty else [])
     source = open_cube(path, variable, axes, bands, mask, nodata=nodata, mosaic=mosaic)
-    protect(source.files, outputs + ([picture] if picture else []))
+    guides = open_guides(guide, source, variable, axes, bands, mask, nodata)
+    protect([path for one in (source, *guides) for path in one.files], outputs + ([picture] if picture else []))
     check_output(output, source.shape, source.metadata, with_record=True)
     if uncertainty:
         check_output(uncertainty, source.shape, source.metadata.place(), with_record=False)
 
-    job = Job(source, solver, seed, fill_bands, fill_border, tile)
+    job = Job(source, solver, seed, fill_bands, fill_border, tile, guides)
     preview = Preview(source, job.survey.counts > 0)
     with memory_errors(), writer(output, source.shape, job.survey.dtype, source.metadata, with_record=True) as write:
         for rows, values, filled in job.strips():

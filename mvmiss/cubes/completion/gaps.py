@@ -1,46 +1,105 @@
 """What the shape of the gaps means: a border, a hole, a mosaic, or entries scattered at random."""
 
+import math
+
 import numpy as np
 from scipy import ndimage
 
 WIDEST_STRIPE = 16
 """In pixels. A wider empty strip through a fully observed scene counts as border."""
 _NEIGHBOURHOOD = 63  # pixels a side over which density is taken: several observations even at 0.1%
-_LOG_ODDS = 14  # an empty square of side d has the chance (1 − density)^(d²), and e⁻¹⁴ is one in a million
+_LOG_ODDS = 14  # an empty area of n pixels has the chance (1 − density)ⁿ, and e⁻¹⁴ is one in a million
+_NARROWEST_WIDE = 12  # pixels; a band's narrower gaps are bridged from their sides
+_PERSISTENT = 0.5  # the correlation between neighbours at which gaps run along an axis
+_STRIP_PIXELS = 2**22  # that a filter works on at a time, at some 40 bytes each
 
 
-def usual_gap(seen: np.ndarray) -> float:
-    """A distance from the nearest seen pixel that chance, at the scene's density, practically never reaches."""
-    around = ndimage.uniform_filter(seen.astype(np.float32), _NEIGHBOURHOOD)[seen]
-    density = np.clip(np.median(around), 1e-4, 0.999)
-    return max(3.0, float(np.sqrt(_LOG_ODDS / -np.log1p(-density))))
+def _rare_area(density: float) -> float:
+    """A count of pixels that chance practically never leaves all empty."""
+    return _LOG_ODDS / -math.log1p(-min(max(density, 1e-4), 0.999))
+
+
+def _density(seen: np.ndarray) -> float:
+    """Of seen pixels, where there are any."""
+    around = []
+    step = max(_NEIGHBOURHOOD, _STRIP_PIXELS // seen.shape[1])
+    for top in range(0, len(seen), step):
+        strip = seen[top : top + step]
+        around.append(
+            ndimage.uniform_filter(strip.astype(np.float32), _NEIGHBOURHOOD)[strip][:: 1 + seen.size // 10**6]
+        )
+    return float(np.median(np.concatenate(around)))
+
+
+def _distances(targets: np.ndarray, most: float) -> np.ndarray:
+    """From each pixel to the nearest target, up to `most`. Only near a strip can targets matter to it."""
+    result = np.full(targets.shape, most, np.float16)
+    reach = math.ceil(most)
+    step = max(reach, _STRIP_PIXELS // targets.shape[1])
+    for top in range(0, len(targets), step):
+        start = max(0, top - reach)
+        if (near := targets[start : top + step + reach]).any():
+            result[top : top + step] = np.minimum(ndimage.distance_transform_edt(~near)[top - start :][:step], most)
+    return result
+
+
+def connected(seeds: np.ndarray, area: np.ndarray) -> np.ndarray:
+    """The parts of the area that hold a seed."""
+    parts, count = ndimage.label(area)
+    is_seeded = np.zeros(count + 1, bool)
+    is_seeded[parts[seeds & area]] = True
+    return np.vstack([is_seeded[strip] for strip in np.array_split(parts, 1 + parts.size // _STRIP_PIXELS)])
 
 
 def border(seen: np.ndarray) -> np.ndarray:
     """The empty pixels that a wide disc can reach from outside the frame, where they lie far from any seen one."""
     if seen.all():
         return ~seen
-    gap = usual_gap(seen)
+    gap = max(3.0, _rare_area(_density(seen)) ** 0.5)
     radius = max(gap, WIDEST_STRIPE / 2)
     pad = int(radius) + 2
     inside = (slice(pad, -pad),) * 2
-    distance = ndimage.distance_transform_edt(~np.pad(seen, pad))
+    distance = _distances(np.pad(seen, pad), 2 * radius + 2)
     if distance[inside].max() <= gap:
         return np.zeros_like(seen)
-    parts = ndimage.label(distance > radius)[0]
-    swept = (ndimage.distance_transform_edt(parts != parts[0, 0]) <= radius * 1.2)[inside] & ~seen
+    corner = np.zeros(distance.shape, bool)
+    corner[0, 0] = True
+    centres = connected(corner, distance > radius)
+    swept = (_distances(centres, 2 * radius) <= radius * 1.2)[inside] & ~seen
     # A stripe that leaves the frame at a slant ends in a sliver, as deep as the stripe is wide. That is no border.
-    stripes = ndimage.binary_propagation(swept, mask=~seen) & ~swept
+    stripes = connected(swept, ~seen) & ~swept
     stripe_width = 2 * np.minimum(distance[inside][stripes], WIDEST_STRIPE / 2).max(initial=0)
-    return ndimage.binary_propagation(swept & (distance[inside] > max(gap, stripe_width)), mask=swept)
+    return connected(distance[inside] > max(gap, stripe_width), swept)
 
 
-def hole_depth(seen: np.ndarray) -> np.ndarray:
-    """0 within the usual gaps, rising to 1 inside a hole, where no nearby observation says anything."""
-    if seen.all():
-        return np.zeros(seen.shape)
-    gap = usual_gap(seen)
-    return np.clip(2 * ndimage.distance_transform_edt(~seen) / gap - 1, 0, 1)
+def _holds(area: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """The part of the area that rectangles of this size can cover."""
+    if size[0] > area.shape[0] or size[1] > area.shape[1]:
+        return np.zeros_like(area)
+    return ndimage.grey_opening(area, size, mode="nearest")
+
+
+def beyond_chance(observed: np.ndarray) -> np.ndarray:
+    """Among scattered gaps, those with a shape: holes, dead lines, and wide areas that lack a band."""
+    seen = observed.any(2)
+    if not seen.any():
+        return ~observed
+    length = math.ceil(_rare_area(_density(seen)))
+    side = math.ceil(length**0.5)
+    holes = _holds(~seen, (side, side)) | _holds(~seen, (1, length)) | _holds(~seen, (length, 1))
+    shaped = np.repeat(holes[..., None], observed.shape[2], 2)
+    if holes.all():
+        return shaped
+
+    densities = observed.sum((0, 1)) / np.count_nonzero(~holes)
+    sides = [min(max(_NARROWEST_WIDE, math.ceil(_rare_area(density) ** 0.5)), 2**20) for density in densities]
+    cell = int(np.median(sides))
+    down, across = (length // cell for length in seen.shape)
+    cells = (observed | shaped)[: down * cell, : across * cell].reshape(down, cell, across, cell, observed.shape[2])
+    for band in np.flatnonzero(~cells.any(1).any(2).all((0, 1))):
+        shaped[..., band] |= _holds(~observed[..., band], (sides[band], sides[band]))
+    shaped[..., densities == 0] = True
+    return shaped
 
 
 def is_periodic(observed: np.ndarray) -> bool:
@@ -51,12 +110,13 @@ def is_periodic(observed: np.ndarray) -> bool:
     return bool(repeats and repeats[0] < 0.5 and max(repeats) > 0.8)
 
 
-def is_scattered(observed: np.ndarray) -> bool:
-    """Whether an entry's being missing says next to nothing about the entries beside it."""
-    missing, share = ~observed, 1 - observed.mean()
+def long_axes(observed: np.ndarray, shaped: np.ndarray) -> tuple[int, ...]:
+    """The axes along which the scattered gaps run, such as the rows for a detector's dead elements."""
+    counted, axes = ~shaped, []
+    share = np.count_nonzero(observed) / np.count_nonzero(counted)
     for axis in np.flatnonzero(np.array(observed.shape) > 1):
-        along = np.moveaxis(missing, axis, 0)
-        together = np.count_nonzero(along[1:] & along[:-1]) / along[1:].size
-        if abs(together - share**2) > 0.15 * share * (1 - share):
-            return False
-    return not is_periodic(observed)
+        along, valid = np.moveaxis(observed, axis, 0), np.moveaxis(counted, axis, 0)
+        followed = np.count_nonzero(along[1:] & along[:-1]) / (np.count_nonzero(valid[1:] & along[:-1]) or 1)
+        if followed - share > _PERSISTENT * (1 - share):
+            axes.append(int(axis))
+    return tuple(axes)

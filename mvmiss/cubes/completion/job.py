@@ -1,25 +1,30 @@
 """One scene's completion, a row of tiles at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
 
 from mvmiss.base.devices import Seed, as_seed
+from mvmiss.base.errors import InputError, listing
 from mvmiss.base.parallel import run_all
 from mvmiss.base.progress import progress
 from mvmiss.cubes.completion import gaps, tiling
 from mvmiss.cubes.completion.empty_bands import interpolate_empty_bands
+from mvmiss.cubes.completion.guides import GuideReader
 from mvmiss.cubes.completion.methods import LOCAL, Method, check_option
 from mvmiss.cubes.completion.methods.solution import Solution
+from mvmiss.cubes.completion.scenewide import Scenewide
 from mvmiss.cubes.completion.stated_error import ErrorTally
-from mvmiss.cubes.completion.survey import survey
+from mvmiss.cubes.completion.survey import Survey
 from mvmiss.cubes.cube import Cube, Report, Source
 from mvmiss.cubes.io.nodata import measurements
 
+FEWEST_TESTED, ALWAYS_TESTED = 3, 30  # observations of a band; between the two, it needs a tenth of the usual count
+
 
 class Job:
-    """The parameters are those of `complete`."""
+    """The parameters are those of `complete`, with the guides on the source's grid."""
 
     def __init__(
         self,
@@ -29,21 +34,29 @@ class Job:
         fill_bands: bool = False,
         fill_border: bool = False,
         tile: int | None = None,
+        guides: Sequence[Source] = (),
     ) -> None:
         method.check_size(source.name, source.shape)
         if tile is not None:
             check_option("tile", tile)
+        if guides and not method.is_auto:
+            raise InputError(f"Only the method 'auto' takes a guide; '{method.name}' does not.")
         height, width, bands = source.shape
         self.source, self.method, self.seed, self.fill_bands = source, method, as_seed(seed), fill_bands
         in_tiles = tile is not None if method.is_own else method.name in LOCAL
         side = tile if in_tiles else max(height, width)
         self.down, self.across = tiling.spans(height, bands, side), tiling.spans(width, bands, side)
-        self.survey = survey(source, tiled=len(self.down) * len(self.across) > 1)
+        self.survey = Survey(source, self.down, self.across)
         self.live = self.survey.counts > 0
         footprint = self.survey.seen if source.masked is None else self.survey.seen | source.masked
         self.border = np.zeros((height, width), bool) if fill_border else gaps.border(footprint)
-        self.report = Report(method.name, notes=list(source.notes))
-        self._errors = ErrorTally((height, width))
+        readers = [GuideReader(guide) for guide in guides]
+        self.notes = [*source.notes, *(reader.note for reader in readers)]
+        self.report = Report(method.name, notes=list(self.notes))
+        self._auto = None
+        if method.is_auto and self.survey.counts[self.live].min() < height * width - np.count_nonzero(self.border):
+            self._auto = Scenewide(source, self.survey, (self.down, self.across), self.border, readers, self.seed)
+        self._errors = ErrorTally((height, width), self._auto.units.unit if self._auto else 1.0)
 
     def whole(self) -> Cube:
         values, filled = np.empty(self.source.shape, self.survey.dtype), np.empty(self.source.shape, bool)
@@ -53,19 +66,33 @@ class Job:
 
     def strips(self) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
         """Yield finished rows, top to bottom, with their values and filled flags. Then `report` is whole."""
-        step = self.source.strips()[0].stop
+        step, counts = self.source.strips()[0].stop, self.survey.counts
+        untested = counts < np.clip(np.median(counts[self.live]) / 10, FEWEST_TESTED, ALWAYS_TESTED)
         for rows, estimate in self._estimates():
             for top in range(rows.start, rows.stop, step):
                 strip = slice(top, min(top + step, rows.stop))
                 values, filled = self._merge(strip, estimate[top - rows.start : strip.stop - rows.start])
-                self._errors.add_strip(strip, values, filled & self.live)
+                if self._auto:
+                    self._errors.add_strip(strip, values, filled & self.live & ~self.survey.junk, untested)
                 if self.source.filled:
                     filled |= self.source.filled(strip).astype(bool)
                 yield strip, values, filled
+        self._finish_report()
+
+    def _finish_report(self) -> None:
         if not self.report.filled:
             self.report.notes.append(self.survey.why_nothing_was_filled(self.report.left_empty > 0))
-        if self.method.name == "auto":
-            self._errors.state(self.report, self.survey, self.border, self.fill_bands)
+        if not self.method.is_auto:
+            return
+        self._errors.state(self.report, self.border, self.survey.dtype)
+        if self.fill_bands and not self.live.all():
+            self.report.caveats.append("No error is stated for the bands that had no observation.")
+        if self._auto and self.survey.junk.any():
+            self.report.junk_bands = (np.flatnonzero(self.survey.junk) + 1).tolist()
+            self.report.caveats.append(
+                f"Only noise is in the bands {listing(self.report.junk_bands, 100)} (counted from 1). Their gaps got "
+                "the band's mean, and the stated error leaves them out."
+            )
 
     def _estimates(self) -> Iterator[tuple[slice, np.ndarray]]:
         """Each row of tiles, blended, less the rows that the next one still adds to."""
@@ -76,29 +103,37 @@ class Job:
             estimate = np.zeros((rows.stop - rows.start, width, bands), self.survey.dtype)
             estimate[: len(overlap)] = overlap
             for columns in self.across:
-                self._blend(next(solutions), rows, columns, estimate[:, columns])
+                if solution := next(solutions):
+                    self._blend(solution, rows, columns, estimate[:, columns])
             end = height if rows.stop == height else rows.stop - tiling.OVERLAP
             overlap = estimate[end - rows.start :].copy()
             yield slice(rows.start, end), estimate
         next(solutions, None)  # closes the bar and the cluster's client
 
-    def _tasks(self) -> Iterator["partial[Solution]"]:
-        for rows in self.down:
+    def _tasks(self) -> Iterator[Callable[[], Solution | None]]:
+        for row, rows in enumerate(self.down):
+            if self._auto:
+                yield from self._auto.tasks(row)
+                continue
             strip = measurements(self.source, rows)
             for columns in self.across:
                 tile = strip[:, columns].copy()
                 wanted = (np.isnan(tile) & self.live).any(2) & ~self.border[rows, columns]
-                solvable = wanted.any() and self.survey.seen[rows, columns].any()
-                yield partial(self.method.solve, tile, self.seed) if solvable else partial(_as_it_is, tile)
+                if not wanted.any():
+                    yield _nothing
+                elif self.survey.seen[rows, columns].any():
+                    yield partial(self.method.solve, tile, self.seed)
+                else:
+                    yield partial(Solution, tile, iterations=0)
             del strip
 
     def _blend(self, solution: Solution, rows: slice, columns: slice, estimate: np.ndarray) -> None:
         height, width, _ = self.source.shape
-        unseen = np.flatnonzero(np.isnan(solution.values[0, 0]) & self.live)
-        if len(unseen):
-            solution.values[..., unseen] = self.survey.overview(rows, columns, unseen)
         weights = np.outer(tiling.fade(rows, height), tiling.fade(columns, width))
-        estimate += solution.values * weights[..., None].astype(estimate.dtype)
+        values = self._auto.in_all_bands(solution.values) if self._auto else solution.values
+        if not self._auto and len(unseen := np.flatnonzero(np.isnan(values[0, 0]) & self.live)):
+            values[..., unseen] = self.survey.overview(rows, columns, unseen)
+        estimate += values * weights[..., None].astype(estimate.dtype)
         self._errors.add_tile(solution, rows, columns, weights)
         self.report.iterations = max(self.report.iterations, solution.iterations)
         self.report.converged &= solution.converged
@@ -117,7 +152,5 @@ class Job:
         return values, filled
 
 
-def _as_it_is(tile: np.ndarray) -> Solution:
-    """For a tile with nothing to fill, or nothing to fill it from."""
-    has_band = ~np.isnan(tile).all((0, 1))
-    return Solution(np.where(has_band, np.nan_to_num(tile), np.nan), iterations=0)
+def _nothing() -> None:
+    """For a tile with nothing to fill."""

@@ -1,83 +1,118 @@
 """One pass over a scene, for what no single tile can know."""
 
-from dataclasses import dataclass
+import math
+from functools import cached_property
 
 import numpy as np
 import torch
-from scipy import ndimage
+from torch.nn import functional
 
 from mvmiss.base.errors import InputError
-from mvmiss.cubes.completion import gaps
+from mvmiss.cubes.completion.junk import junk_bands
 from mvmiss.cubes.completion.methods.interpolate import spread
 from mvmiss.cubes.cube import Source
 from mvmiss.cubes.io.nodata import measurements
 
+OVERVIEW_SIDE = 64  # cells along the scene's longer side
+SAMPLE_ENTRIES = 2**22  # as Indian Pines; at 4% it shows each of 200 bands 800 times
+LONE_PIXELS = 0.25  # above this share of pixels whose gaps are unlike their neighbours', the gaps count as scattered
+MOST_BANDS, PIXELS_PER_BAND = 512, 5  # beyond these, a full covariance of the bands is too slow or too poorly known
+FULL_PIXELS, FULL_BANDS = 0.1, 0.75  # and it needs this share of the pixels to have this share of the bands
 
-@dataclass
+
 class Survey:
-    seen: np.ndarray
-    """Per pixel: observed in any band."""
-    counts: np.ndarray
-    """Observations per band."""
-    dtype: np.dtype
-    sums: np.ndarray
-    weights: np.ndarray
-    """With `sums`, the scene in cells of `cell` × `cell` pixels."""
-    cell: int
-    scattered: bool
-    periodic: bool
-    zeros: int
-    one_band: bool
-    """Also if a grey picture was saved as colour."""
+    """`down` and `across` are the tiles' spans."""
+
+    def __init__(self, source: Source, down: list[slice], across: list[slice]) -> None:
+        height, width, bands = source.shape
+        self.seen = np.empty((height, width), bool)
+        """Per pixel: observed in any band."""
+        self.tile_counts = np.zeros((len(down), len(across), bands), int)
+        """Observations of each band from a tile's start up to the next tile's."""
+        self.low, self.high = np.full((2, bands), np.nan)
+        self.sample = np.full((1, 1, bands), np.nan)
+        """The window with the most observations."""
+        self._tops, self._lefts = ([span.start for span in spans] for spans in (down, across))
+        self._cell = -(-max(height, width) // OVERVIEW_SIDE)
+        self._sums, self._weights = np.zeros((2, -(-height // self._cell), -(-width // self._cell), bands))
+        self._pixels_by_bands = np.zeros(bands + 1, int)
+        self._lone_pixels = self._zeros = self._in_sample = 0
+        self._is_grey = bands <= 3
+        for rows in source.strips():
+            self._add(rows, measurements(source, rows))
+        self.counts = self.tile_counts.sum((0, 1))
+        self.dtype = self.sample.dtype
+        if not self.counts.any():
+            raise InputError(f"{source.name} has no observed entry, so there is nothing to complete it from.")
+
+    def _add(self, rows: slice, values: np.ndarray) -> None:
+        observed = ~np.isnan(values)
+        per_pixel = np.count_nonzero(observed, 2)
+        self.seen[rows] = per_pixel > 0
+        self._pixels_by_bands += np.bincount(per_pixel.ravel(), minlength=values.shape[2] + 1)
+        patterns = np.packbits(observed, 2)
+        differs = (patterns[1:, 1:] != patterns[:-1, 1:]).any(2) & (patterns[1:, 1:] != patterns[1:, :-1]).any(2)
+        self._lone_pixels += np.count_nonzero(differs & (per_pixel[1:, 1:] > 0))
+        self._zeros += np.count_nonzero(values == 0)
+        self._is_grey = self._is_grey and bool((values == values[..., :1]).all())
+        self.low = np.fmin(self.low, np.fmin.reduce(np.fmin.reduce(values)))
+        self.high = np.fmax(self.high, np.fmax.reduce(np.fmax.reduce(values)))
+        self._keep_densest(values, per_pixel)
+
+        row = np.arange(rows.start, rows.stop)
+        _add_up(self.tile_counts, observed, np.searchsorted(self._tops, row, "right") - 1, self._lefts)
+        cells = row // self._cell, list(range(0, values.shape[1], self._cell))
+        _add_up(self._weights, observed, *cells)
+        _add_up(self._sums, np.where(observed, values, 0), *cells)
+
+    def _keep_densest(self, values: np.ndarray, per_pixel: np.ndarray) -> None:
+        area = max(1, SAMPLE_ENTRIES // values.shape[2])
+        height = min(len(values), max(math.isqrt(area), area // values.shape[1]))
+        for top in range(0, len(values), height):
+            for left in range(0, values.shape[1], area // height):
+                window = np.s_[top : top + height, left : left + area // height]
+                if (count := per_pixel[window].sum()) > self._in_sample:
+                    self.sample, self._in_sample = values[window].copy(), count
+
+    @property
+    def means(self) -> np.ndarray:
+        return self._sums.sum((0, 1)) / np.maximum(self.counts, 1)
+
+    @cached_property
+    def junk(self) -> np.ndarray:
+        return junk_bands(self.sample)
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether it needs the subspace and its spatial priors: too few pixels can show how the bands are related."""
+        bands, seen = np.count_nonzero(self.counts), self._pixels_by_bands[1:].sum()
+        if self._lone_pixels > LONE_PIXELS * seen:
+            return True
+        if self._pixels_by_bands[bands] == seen:
+            return False
+        full = self._pixels_by_bands[math.ceil(FULL_BANDS * bands) :].sum()
+        return bool(bands > MOST_BANDS or full < max(FULL_PIXELS * seen, PIXELS_PER_BAND * bands))
 
     def why_nothing_was_filled(self, some_left_empty: bool) -> str:
         hints = ["Nothing else is missing." if some_left_empty else "Nothing is missing."]
-        if self.zeros:
-            share = self.zeros / self.counts.sum()
+        if self._zeros:
+            share = self._zeros / self.counts.sum()
             hints.append(f"{share:.1%} of the values are 0: if they mark gaps, pass --nodata 0 (nodata=0).")
-        if self.one_band:
+        if self._is_grey:
             hints.append("If this is a snapshot sensor's raw frame, give its cell: --mosaic 5x5 (mosaic='5x5').")
         return " ".join(hints)
 
     def overview(self, rows: slice, columns: slice, bands: np.ndarray) -> np.ndarray:
-        """A coarse interpolation of the whole scene, for bands of which a tile holds no observation."""
-        sums, weights = (torch.from_numpy(part[..., bands]).permute(2, 0, 1) for part in (self.sums, self.weights))
-        coarse = spread(sums, weights, 0.7).numpy()
-        at = (np.mgrid[rows, columns] + 0.5) / self.cell - 0.5
-        return np.stack([ndimage.map_coordinates(plane, at, order=1, mode="nearest") for plane in coarse], 2)
+        """A coarse interpolation of the whole scene, for where a tile has no observation to go by."""
+        sums, weights = (torch.from_numpy(part[..., bands]).permute(2, 0, 1) for part in (self._sums, self._weights))
+        coarse = spread(sums, weights, 0.7)
+        extent = np.multiply(coarse.shape[1:], self._cell)
+        at = 2 * (np.mgrid[rows, columns].transpose(1, 2, 0) + 0.5) / extent - 1
+        fine = functional.grid_sample(coarse[None], torch.from_numpy(at).flip(2)[None], "bilinear", "border", False)
+        return fine[0].permute(1, 2, 0).numpy()
 
 
-def survey(source: Source, tiled: bool) -> Survey:
-    height, width, bands = source.shape
-    cell = -(-max(height, width) // 64)
-    seen, counts = np.empty((height, width), bool), np.zeros(bands, int)
-    sums, weights = np.zeros((2, -(-height // cell), -(-width // cell), bands))
-    densest = np.zeros((1, 1, bands), bool)
-    zeros, one_band = 0, bands <= 3
-    for rows in source.strips():
-        values = measurements(source, rows)
-        observed = ~np.isnan(values)
-        seen[rows] = observed.any(2)
-        counts += observed.sum((0, 1))
-        zeros += int(np.count_nonzero(values == 0))
-        one_band = one_band and bool((values == values[..., :1]).all())
-        densest = max(densest, observed, key=np.count_nonzero)
-        if tiled:
-            for total, part in ((sums, np.nan_to_num(values, copy=False)), (weights, observed)):
-                across = np.add.reduceat(part, np.arange(0, width, cell), 1, float)
-                np.add.at(total, np.arange(rows.start, rows.stop) // cell, across)
-    if not counts.any():
-        raise InputError(f"{source.name} has no observed entry, so there is nothing to complete it from.")
-    sample = densest[:256, :, counts > 0][..., :64] if densest[:256].any() else densest
-    return Survey(
-        seen,
-        counts,
-        values.dtype,
-        sums,
-        weights,
-        cell,
-        gaps.is_scattered(sample),
-        gaps.is_periodic(sample),
-        zeros,
-        one_band,
-    )
+def _add_up(totals: np.ndarray, strip: np.ndarray, cell_of_row: np.ndarray, lefts: list[int]) -> None:
+    for cell in np.unique(cell_of_row):
+        first, last = np.flatnonzero(cell_of_row == cell)[[0, -1]]
+        totals[cell] += np.add.reduceat(strip[first : last + 1].sum(0, totals.dtype), lefts)

@@ -86,7 +86,7 @@ def open_cube(
     path = as_path(path)
     if not path.exists():  # an ENVI pair, named without its extensions
         path = next((header for end in ("hdr", "HDR") if (header := Path(f"{path}.{end}")).is_file()), path)
-    mask = _as_mask(mask)
+    mask = as_mask(mask)
     with readable(path):
         if mosaic:
             source, plane = _split(_spread_frame(open_plane(path, variable), mosaic), bands, mask)
@@ -104,7 +104,7 @@ def open_cube(
         return apply_mask(source, mask, plane) if mask and plane else source
 
 
-def _as_mask(mask: AnyMask) -> Mask | None:
+def as_mask(mask: AnyMask) -> Mask | None:
     return mask if mask is None or isinstance(mask, Mask) else Mask(mask)
 
 
@@ -169,7 +169,7 @@ def wrap(
         source = labelled.open_source(cube, axes)
     else:
         source, _ = orient("The cube", Variable.holding(as_array(cube)), axes)
-    mask = _as_mask(mask)
+    mask = as_mask(mask)
     source, plane = _split(source, bands, mask)
     declare(source, nodata)
     return apply_mask(source, mask, plane) if mask and plane else source

@@ -17,12 +17,13 @@ from numpy.typing import ArrayLike
 
 from mvmiss.base.errors import InputError, listing
 from mvmiss.cubes.completion.methods import alm, decompositions, interpolate, knni, tmac
-from mvmiss.cubes.completion.methods.auto import stages
+from mvmiss.cubes.completion.methods.auto import steps
 from mvmiss.cubes.completion.methods.solution import Solution
+from mvmiss.cubes.completion.units import Units
 from mvmiss.cubes.cube import size_text
 
 METHODS: dict[str, Callable[..., Solution]] = {
-    "auto": stages.auto,
+    "auto": steps.auto,
     "interpolate": interpolate.interpolate,
     "knni": knni.knni,
     "alm": alm.alm,
@@ -38,7 +39,6 @@ LOCAL = ("auto", "interpolate")
 """The methods that look only nearby, and so can work tile by tile."""
 MOST_UNTILED = 2**28  # entries; the solvers hold several copies of the cube
 MOST_KNNI_PIXELS = 2**19  # KNNI compares all pairs of pixels, so this size takes some 600 times as long as Indian Pines
-_FAR_FROM_ZERO = 256  # times a band's range; single precision then has only 16 of its 24 bits left for that range
 
 OwnFunction = Callable[[np.ndarray], ArrayLike]
 
@@ -52,6 +52,10 @@ class Method:
     options: Mapping[str, Any] = field(default_factory=dict)
     is_own: bool = False
 
+    @property
+    def is_auto(self) -> bool:
+        return self.function is steps.auto
+
     def check_size(self, name: str, shape: tuple[int, ...]) -> None:
         too_many_pixels = self.name == "knni" and shape[0] * shape[1] > MOST_KNNI_PIXELS
         if too_many_pixels or (self.name not in LOCAL and not self.is_own and math.prod(shape) > MOST_UNTILED):
@@ -63,13 +67,10 @@ class Method:
         if self.is_own:
             return Solution(np.where(live, self._own_estimate(tile, live), np.nan).astype(tile.dtype))
         part = tile if live.all() else tile[..., live]
-        offset, unit = _offset_and_unit(part)
-        part = (part - offset) / unit
-        solution = self.function(np.ascontiguousarray(part, np.float32), seed, **self.options)
-        np.multiply(solution.values, unit, out=part, dtype=part.dtype)
-        tile[..., slice(None) if live.all() else live] = np.add(part, offset, out=part)
-        uncertainty = None if solution.uncertainty is None else solution.uncertainty.astype(float) * unit
-        return replace(solution, values=tile, uncertainty=uncertainty)
+        units = Units.of(np.fmin.reduce(part, (0, 1)), np.fmax.reduce(part, (0, 1)), tile.dtype)
+        solution = self.function(units.scaled(part), seed, **self.options)
+        tile[..., slice(None) if live.all() else live] = units.unscaled(solution.values)
+        return replace(solution, values=tile)
 
     def _own_estimate(self, tile: np.ndarray, live: np.ndarray) -> np.ndarray:
         estimate = np.asarray(self.function(tile.copy()))
@@ -78,14 +79,6 @@ class Method:
         if unfilled := np.count_nonzero(~np.isfinite(estimate) & np.isnan(tile) & live):
             raise InputError(f"{self.name} left {unfilled:,} entries without a value. It must fill every hole.")
         return np.where(np.isnan(tile), estimate, tile)
-
-
-def _offset_and_unit(cube: np.ndarray) -> tuple[np.ndarray, float]:
-    """What brings a cube to order 1. The unit is a power of two, so that copied values stay exact."""
-    low, high = np.fmin.reduce(cube, (0, 1)), np.fmax.reduce(cube, (0, 1))
-    offset = np.where(np.abs(low) / _FAR_FROM_ZERO > high - low, low, 0)
-    peak = np.maximum(np.abs(low - offset), np.abs(high - offset)).max()
-    return offset, 2.0 ** math.frexp(peak)[1]
 
 
 def find_method(method: str | OwnFunction, **options: Any) -> Method:

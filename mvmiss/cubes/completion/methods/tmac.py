@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from mvmiss.base.devices import device
-from mvmiss.cubes.completion import validation
+from mvmiss.cubes.completion import gaps, validation
 from mvmiss.cubes.completion.methods.interpolate import interpolate
 from mvmiss.cubes.completion.methods.solution import Solution
 
@@ -118,7 +118,9 @@ def tmac(cube: np.ndarray, seed: int = 0, *, max_iter: int = 500) -> Solution:
     """
     centre, scale = np.nanmean(cube, (0, 1)), np.nanstd(cube, (0, 1))
     standard = (cube - centre) / np.maximum(scale, 1e-20)
-    chosen = validation.hold_out(~np.isnan(cube), np.random.default_rng(seed), share=0.02)
+    observed = ~np.isnan(cube)
+    whole_pixels = (2,) if 2 in gaps.long_axes(observed, np.zeros_like(observed)) else ()
+    chosen = validation.hold_out(observed, np.random.default_rng(seed), 0.02, whole_pixels)
     tensor, held = torch.tensor(standard, device=device()), torch.from_numpy(chosen).to(device())
     everything, truth = _observations(tensor), tensor.take(held)
     tensor.put_(held, torch.full_like(truth, torch.nan))

@@ -1,6 +1,6 @@
-"""The default method: a field, then patches, then interpolation, each as far as held-out entries support it."""
+"""Scattered gaps: a field, then patches, then interpolation, each as far as held-out entries support it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,7 +20,10 @@ from mvmiss.cubes.completion.methods.solution import Solution
 LEAST_ROUNDS = 5  # of EM; the edges need this many to form, and the held-out error may stall before
 MOST_ROUNDS, MOST_PATCH_ROUNDS = 12, 6  # they bound the time where the held-out error keeps creeping down
 WORTHWHILE = 0.01  # the fall in held-out squared error that earns another round
+GUIDE_COMPONENTS = 4  # each takes a place in the subspace, and the time grows with the cube of its rank
 DAMPING = 0.7  # the newest patch round's share of the estimate; the rest averages over the shifted grids of patches
+
+Shares = tuple[float, float, np.ndarray]
 
 
 @dataclass
@@ -45,28 +48,34 @@ class HeldOut:
         return float(self.residuals(self.pick(spectra)).square().mean())
 
 
-def auto(cube: np.ndarray, seed: int = 0) -> Solution:
-    """Complete a cube from a spectral subspace and spatial priors that are fitted to its observed entries alone."""
-    return run_stages(cube, seed)
+def run_stages(
+    cube: np.ndarray,
+    seed: int = 0,
+    show: Callable[[str, np.ndarray], None] | None = None,
+    along: tuple[int, ...] = (),
+    guides: Sequence[np.ndarray] = (),
+) -> Solution:
+    """Complete a cube from a spectral subspace and spatial priors that are fitted to its observed entries alone.
 
-
-def run_stages(cube: np.ndarray, seed: int = 0, show: Callable[[str, np.ndarray], None] | None = None) -> Solution:
-    """`show` is handed the name and the estimate of each stage."""
-    observed = ~np.isnan(cube)
-    chosen = validation.hold_out(observed, np.random.default_rng(seed))
+    `show` is handed the name and the estimate of each stage. The gaps run `along` some axes. The leading components of
+    the `guides` count as further bands.
+    """
+    observed, bands = ~np.isnan(cube), cube.shape[2]
+    chosen = validation.hold_out(observed, np.random.default_rng(seed), along=along)
     if min(cube.shape[:2]) < 2 or len(chosen) == 0:
         return interpolate(cube)
-    everything, centre, scale = standardise(cube)
-    training, held = _split(everything, chosen, scale)
+    stacked = np.dstack([cube, *(guide[..., :GUIDE_COMPONENTS] for guide in guides)]) if guides else cube
+    everything, centre, scale = standardise(stacked)
+    training, held = _split(everything, np.divmod(chosen, bands), scale)
 
     def as_cube(spectra: Tensor) -> np.ndarray:
-        return torch.addcmul(centre, spectra, scale).T.reshape(cube.shape).cpu().numpy()
+        return torch.addcmul(centre, spectra, scale)[:bands].T.reshape(cube.shape).cpu().numpy()
 
     # A mosaic shows each band at one phase only. Held-out entries share that phase, so they cannot reveal the
     # aliasing that more fitting brings: a mosaic gets the fewest rounds and no patches.
     is_mosaic = gaps.is_periodic(observed)
     width, generator = kernel_width(observed), torch.Generator().manual_seed(seed)
-    field = Field(training, largest_rank(observed), width, generator)
+    field = Field(training, largest_rank(observed) + len(scale) - bands, width, generator)
     if show:
         show("subspace", as_cube(field.model.spectra()))
     rounds, settled = _fit_field(field, training, held, LEAST_ROUNDS if is_mosaic else MOST_ROUNDS)
@@ -80,10 +89,8 @@ def run_stages(cube: np.ndarray, seed: int = 0, show: Callable[[str, np.ndarray]
     patch_rounds = 0
     if not is_mosaic and min(cube.shape[:2]) >= 4 * patches.SIDE and not _is_mostly_noise(field, held, estimate):
         estimate, patch_rounds = _fit_patches(estimate, training, held, generator)
-    if is_mosaic:
-        leftover_share, plain_share, squared_error = _mosaic_shares(estimate, training, held, width)
-    else:
-        leftover_share, plain_share, squared_error = _fit_shares(estimate, training, held, width)
+    shares = _mosaic_shares if is_mosaic else _fit_shares
+    leftover_share, plain_share, squares = shares(estimate, training, held, width)
 
     # The choices are made, so the held-out entries join the rest for the last round.
     if patch_rounds:
@@ -94,20 +101,26 @@ def run_stages(cube: np.ndarray, seed: int = 0, show: Callable[[str, np.ndarray]
         estimate = field.model.spectra()
     if show and patch_rounds:
         show("patches", as_cube(estimate))
-    depth = torch.from_numpy(gaps.hole_depth(observed.any(2))).to(estimate).flatten()
     if leftover_share > 0:
-        estimate.addcmul_(_leftover(estimate, everything, width), leftover_share * (1 - depth))
-    if plain_share > 0 or depth.any():
-        estimate.lerp_(_interpolation(everything, width), depth.clamp(min=plain_share))
+        estimate.add_(_leftover(estimate, everything, width), alpha=leftover_share)
+    if plain_share > 0:
+        estimate.lerp_(_interpolation(everything, width), plain_share)
     estimate[:, outliers.pixels] += outliers.deviation
 
-    variance = _model_variance(field, scale)
-    variance *= squared_error / (variance[held.pixel].mean() + 1e-30)
+    scale_of_cube = scale * (torch.arange(len(scale), device=scale.device) < bands)[:, None]
+    variance = _model_variance(field, scale_of_cube)
+    variance *= squares.mean() / (variance[held.pixel].mean() + 1e-30)
     variance.index_add_(0, outliers.pixels, outliers.variance)
-    uncertainty = variance.sqrt().masked_fill_(depth == 1, torch.nan).view(cube.shape[:2])
     choices = {"rank": len(field.model.maps), "field rounds": rounds, "patch rounds": patch_rounds}
-    choices["odd pixels"] = len(outliers.pixels)
-    return Solution(as_cube(estimate), rounds + patch_rounds, settled or is_mosaic, choices, uncertainty.cpu().numpy())
+    return Solution(
+        as_cube(estimate),
+        rounds + patch_rounds,
+        settled or is_mosaic,
+        choices | {"odd pixels": len(outliers.pixels)},
+        variance.sqrt().view(cube.shape[:2]).cpu().numpy(),
+        standard_error=float(squares.std() / len(squares) ** 0.5 / (squares.mean() or 1)),
+        held_out_error=float(squares.mean()),
+    )
 
 
 def largest_rank(observed: np.ndarray) -> int:
@@ -120,8 +133,8 @@ def largest_rank(observed: np.ndarray) -> int:
     return min(bands, int(np.clip(5.7 + 0.8 * seen_per_pixel, 10, 20)))
 
 
-def _split(everything: Observations, chosen: np.ndarray, scale: Tensor) -> tuple[Observations, HeldOut]:
-    pixel, band = torch.from_numpy(np.stack(np.divmod(chosen, len(scale)))).to(device())
+def _split(everything: Observations, chosen: tuple[np.ndarray, ...], scale: Tensor) -> tuple[Observations, HeldOut]:
+    pixel, band = torch.from_numpy(np.stack(chosen)).to(device())
     training = Observations(everything.values.clone(), everything.weights.clone(), everything.frame)
     training.values[band, pixel] = training.weights[band, pixel] = 0
     return training, HeldOut(band, pixel, everything.values[band, pixel], scale[band, 0])
@@ -180,8 +193,8 @@ def _fit_patches(
     return estimate, MOST_PATCH_ROUNDS
 
 
-def _fit_shares(estimate: Tensor, training: Observations, held: HeldOut, width: float) -> tuple[float, float, float]:
-    """How much of the nearby leftover and of plain interpolation to add, and the squared error that remains."""
+def _fit_shares(estimate: Tensor, training: Observations, held: HeldOut, width: float) -> Shares:
+    """How much of the nearby leftover and of plain interpolation to add, and the squared errors that remain."""
     predicted = held.pick(estimate)
     residuals = held.residuals(predicted).double().cpu().numpy()
     steps = [held.pick(_leftover(estimate, training, width)), held.pick(_interpolation(training, width)) - predicted]
@@ -189,13 +202,14 @@ def _fit_shares(estimate: Tensor, training: Observations, held: HeldOut, width: 
     shares = lsq_linear(corrections, residuals, (0, 1), "bvls").x
     gains = np.square(corrections * shares).mean(0)
     shares[gains <= WORTHWHILE / 2 * np.square(residuals).mean()] = 0
-    return float(shares[0]), float(shares[1]), float(np.square(residuals - corrections @ shares).mean())
+    return float(shares[0]), float(shares[1]), np.square(residuals - corrections @ shares)
 
 
-def _mosaic_shares(estimate: Tensor, training: Observations, held: HeldOut, width: float) -> tuple[float, float, float]:
+def _mosaic_shares(estimate: Tensor, training: Observations, held: HeldOut, width: float) -> Shares:
     """The fewer bands a mosaic has, the less they can say of each other, and the more interpolation counts."""
     plain_share = min(0.5, 4 / len(estimate) ** 2)
-    return 0.0, plain_share, held.squared_error(estimate.lerp(_interpolation(training, width), plain_share))
+    blended = estimate.lerp(_interpolation(training, width), plain_share)
+    return 0.0, plain_share, held.residuals(held.pick(blended)).square().cpu().numpy()
 
 
 def _leftover(estimate: Tensor, seen: Observations, width: float) -> Tensor:
