@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 import pandas as pd
 
-from benchmarks import class_maps, cube_peers, interfaces, quality, scale, view_peers
+from benchmarks import class_maps, cube_peers, interfaces, quality, real_gaps, scale, view_peers
 from mvmiss.base.spreadsheet import write_csv
 
 PARTS = {
@@ -17,6 +17,9 @@ PARTS = {
     "interfaces": interfaces.run,
     "scale": scale.run,
     "cube-quality": quality.cubes,
+    "gap-quality": real_gaps.quality,
+    "gap-robustness": real_gaps.robustness,
+    "gap-scale": real_gaps.scale,
     "view-quality": quality.views,
     "map-quality": class_maps.quality,
     "map-peers": class_maps.peers,

@@ -19,7 +19,7 @@ from benchmarks.measure import CLI, Row, command, timed
 from mvmiss.base.parallel import run_all
 from mvmiss.cubes.classification import validation
 from mvmiss.cubes.classification.splits import SPLITS, labels_at
-from mvmiss.cubes.masks import at_random, hide
+from mvmiss.cubes.masks import at_random, hide, wedges
 from mvmiss.datasets.indian_pines import load_indian_pines
 from mvmiss.study.statistics import calibration_error
 
@@ -45,11 +45,9 @@ def quality(_: Path) -> Iterator[Row]:
     cases = [("Indian Pines", pines.cube, pines.labels, share, split) for share in (1.0, 0.04) for split in splits]
     if inputs.DATA:
         folder = inputs.DATA / "cubes"
-        clear = mvmiss.read_cube(next(folder.glob("chiapas/*1999*.gtif")), bands="1-6").values
+        clear = inputs.real_cube("Chiapas")
         labels = mvmiss.read_labels(folder / "chiapas/training_data.gtif")
-        row, column = np.indices(labels.shape)
-        wedges = (row - 0.158 * column) % 32 < 4 + 8 * column / labels.shape[1]  # Landsat 7's, since 2003
-        with_wedges = np.where(wedges[..., None], np.nan, clear)
+        with_wedges = hide(clear, wedges(clear.shape, 0.75))
         cases += [("Chiapas", clear, labels, 1.0, "field"), ("Chiapas, wedges", with_wedges, labels, 1.0, "field")]
         salinas = inputs.real_cube("Salinas-A"), mvmiss.read_labels(folder / "salinas_a/SalinasA_gt.mat")
         cases += [("Salinas-A", *salinas, 0.04, split) for split in splits[:2]]

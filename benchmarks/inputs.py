@@ -11,6 +11,7 @@ import mvmiss
 from mvmiss.cubes.cube import Metadata
 from mvmiss.cubes.io.write import writer
 from mvmiss.cubes.masks import at_random, hide
+from mvmiss.datasets.indian_pines import load_indian_pines
 
 DATA = Path(os.environ["MVMISS_DATA"]) if os.environ.get("MVMISS_DATA") else None
 _CUBES = {
@@ -19,12 +20,21 @@ _CUBES = {
     "San Diego": ("sandiego/Sandiego.mat", None),
     "Cloth": ("cave_cloth/testMSI_2.mat", "Omsi"),
     "Toy": ("cave_toy", None),
+    "Olinda": ("olinda/L7_ETMs.tif", None),
+    "Chiapas": ("chiapas/LE70220491999322EDC01_stack.gtif", None),
+    "Chiapas, cloudy": ("chiapas/LE70220492002106EDC00_stack.gtif", None),
 }
 
 
+def real_path(name: str) -> Path:
+    return DATA / "cubes" / _CUBES[name][0]
+
+
 def real_cube(name: str) -> np.ndarray:
-    path, variable = _CUBES[name]
-    cube = mvmiss.read_cube(DATA / "cubes" / path, variable).values
+    if name == "Indian Pines":
+        return load_indian_pines().cube
+    options = {"bands": "1-6", "mask": mvmiss.Mask(8, values=[2, 4])} if "Chiapas" in name else {}
+    cube = mvmiss.read_cube(real_path(name), _CUBES[name][1], **options).values
     return cube.reshape(256, 2, 256, 2, -1).mean((1, 3)) if name == "Toy" else cube
 
 

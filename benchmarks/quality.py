@@ -13,7 +13,6 @@ from benchmarks import inputs
 from benchmarks.measure import CLI, Row, command, empty_cache
 from mvmiss.cubes.masks import PATTERNS, hide
 from mvmiss.cubes.metrics import psnr, relative_error
-from mvmiss.datasets.indian_pines import load_indian_pines
 from mvmiss.study.statistics import calibration_error
 from mvmiss.views.data.dataset import Dataset
 from mvmiss.views.data.splits import hide_views, view_sets
@@ -24,8 +23,7 @@ SEEDS = (0, 11, 12, 13)
 def cubes(_: Path) -> Iterator[Row]:
     if not inputs.DATA:
         return
-    scenes = {"Indian Pines": load_indian_pines().cube}
-    scenes |= {name: inputs.real_cube(name) for name in ("Salinas-A", "Jasper Ridge", "San Diego")}
+    scenes = {name: inputs.real_cube(name) for name in ("Indian Pines", "Salinas-A", "Jasper Ridge", "San Diego")}
     cloth, toy = inputs.real_cube("Cloth"), inputs.real_cube("Toy")
     cases = [(name, cube, "random", 0.04, relative_error) for name, cube in scenes.items()]
     cases += [("Cloth", cloth, "random", fill, psnr) for fill in (0.01, 0.05, 0.1)]

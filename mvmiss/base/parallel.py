@@ -3,38 +3,75 @@
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
+from functools import partial
+from itertools import chain, islice
 from typing import Any, TypeVar
 
 import joblib
+from threadpoolctl import threadpool_limits
 
 from mvmiss.base.errors import InputError
 
 T = TypeVar("T")
 in_worker = ContextVar("in_worker", default=False)
 _QUEUED_PER_THREAD = 2  # so that a worker never waits for its next task, and few inputs wait in memory
+_MOST_SIDE_BY_SIDE = 4  # each may hold a gigabyte
 
 
 def has_cluster() -> bool:
     return bool(os.environ.get("MVMISS_SCHEDULER")) and not in_worker.get()
 
 
-def run_all(tasks: Iterable[Callable[[], T]], *, processes: bool = False) -> Iterator[T]:
+def run_all(tasks: Iterable[Callable[[], T]], *, processes: bool = False, threads: bool = False) -> Iterator[T]:
     """Yield the results in the order of the tasks, drawing tasks only as workers come free.
 
     With `MVMISS_SCHEDULER` set, they run on that Dask cluster. Otherwise they run here, or with `processes` in one
-    local process per core, which suits work that cannot use several threads itself.
+    local process per core, which suits work that cannot use several threads itself, or with `threads` `side_by_side`.
     """
     if has_cluster():
         return _on_cluster(os.environ["MVMISS_SCHEDULER"], tasks)
     if processes and not in_worker.get():
         return joblib.Parallel(-1, return_as="generator")(joblib.delayed(_work)(task) for task in tasks)
-    return (task() for task in tasks)
+    return side_by_side(tasks) if threads else (task() for task in tasks)
 
 
 def in_threads(tasks: Iterable[Callable[[], T]]) -> list[T]:
     """A thread per core, for tasks that share their inputs and release the GIL. A worker has one core to itself."""
     return joblib.Parallel(1 if in_worker.get() else -1, backend="threading")(joblib.delayed(task)() for task in tasks)
+
+
+def side_by_side(tasks: Iterable[Callable[[], T]]) -> Iterator[T]:
+    """Yield the results in order, with the cores shared out among a few tasks at a time.
+
+    It suits numerical work in many small steps, which a library's own threads speed up far less.
+    """
+    import torch
+
+    remaining = iter(tasks)
+    cores = torch.get_num_threads()
+    first = deque(islice(remaining, 1 if in_worker.get() else min(cores, _MOST_SIDE_BY_SIDE)))
+    threads, tasks = len(first), chain((first.popleft() for _ in range(len(first))), remaining)
+    if threads < 2:
+        yield from (task() for task in tasks)
+        return
+    torch.set_num_threads(cores // threads)
+    try:
+        with threadpool_limits(cores // threads, "blas"), ThreadPoolExecutor(threads) as pool:
+            yield from _in_order(lambda task: pool.submit(_work, task), tasks, lambda: threads)
+    finally:
+        torch.set_num_threads(cores)
+
+
+def _in_order(submit: Callable[[Any], Any], tasks: Iterable[Callable[[], T]], queued: Callable[[], int]) -> Iterator[T]:
+    running: deque[Any] = deque()
+    for task in tasks:
+        running.append(submit(task))
+        if len(running) > queued():
+            yield running.popleft().result()
+    while running:
+        yield running.popleft().result()
 
 
 def _work(task: Callable[[], T]) -> T:
@@ -55,11 +92,6 @@ def _on_cluster(address: str, tasks: Iterable[Callable[[], T]]) -> Iterator[T]:
     except (OSError, ValueError) as error:
         raise InputError(f"No Dask scheduler answers at {address}. Check the address, or unset it.") from error
     with client:
-        running: deque[Any] = deque()
-        for task in tasks:
-            # Inputs travel inside the task, not scattered, so the scheduler can rerun it when a worker dies.
-            running.append(client.submit(_work, task, pure=False))
-            if len(running) > _QUEUED_PER_THREAD * max(1, sum(client.nthreads().values())):
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
+        # Inputs travel inside the task, not scattered, so the scheduler can rerun it when a worker dies.
+        submit = partial(client.submit, _work, pure=False)
+        yield from _in_order(submit, tasks, lambda: _QUEUED_PER_THREAD * max(1, sum(client.nthreads().values())))

@@ -195,7 +195,7 @@ class Report:
             whole = "" if self.relative_error is None else f"; relative error of the cube {self.relative_error:.3g}"
             low, high = (_rounded(end) for end in self.rmse_interval)
             lines.append(
-                f"Estimated on observed entries that were hidden like the gaps: RMSE of a filled entry "
+                f"Estimated from held-out entries, hidden as the gaps lie: RMSE of a filled entry "
                 f"{_rounded(self.rmse)} (95% interval {low} to {high}){whole}."
             )
         return "\n".join(lines + self.caveats + self.notes)

@@ -8,6 +8,7 @@ import numpy as np
 from mvmiss.base.errors import InputError
 
 Shape = tuple[int, ...]
+_WEDGE_PERIOD, _WEDGE_SLOPE = 32, 0.158  # rows of a scan there and back, and the orbit's slant of 9°
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,29 @@ def cloud(shape: Shape, observed_share: float, seed: int = 0) -> np.ndarray:
     return np.broadcast_to((np.hypot(row - centre[0], column - centre[1]) > radius)[..., None], shape)
 
 
-PATTERNS = {"random": at_random, "mosaic": mosaic, "dead lines": dead_lines, "stripes": stripes, "cloud": cloud}
+def wedges(shape: Shape, observed_share: float, seed: int = 0) -> np.ndarray:
+    """Slanted gaps in every band that widen across the frame, as Landsat 7 has left since 2003. A seed shifts them."""
+    row, column = np.indices(shape[:2])
+    width = (1 - observed_share) * _WEDGE_PERIOD * (0.5 + column / shape[1])
+    return np.broadcast_to(((row + seed - _WEDGE_SLOPE * column) % _WEDGE_PERIOD >= width)[..., None], shape)
+
+
+def short_swath(shape: Shape, observed_share: float, seed: int = 0) -> np.ndarray:
+    """The last third of the bands, or the last of a few, lacks the columns at one side: the left for an even seed."""
+    observed, bands = np.ones(shape, bool), 1 if shape[2] < 10 else -(-shape[2] // 3)
+    observed[:, : int((1 - observed_share) * shape[1] * shape[2] / bands + 1e-6), -bands:] = False
+    return observed[:, ::-1] if seed % 2 else observed
+
+
+PATTERNS = {
+    "random": at_random,
+    "mosaic": mosaic,
+    "dead lines": dead_lines,
+    "stripes": stripes,
+    "cloud": cloud,
+    "wedges": wedges,
+    "short swath": short_swath,
+}
 
 
 def evenly_spaced(cube: np.ndarray, bands: int) -> np.ndarray:

@@ -9,14 +9,15 @@ WIDEST_STRIPE = 16
 """In pixels. A wider empty strip through a fully observed scene counts as border."""
 _NEIGHBOURHOOD = 63  # pixels a side over which density is taken: several observations even at 0.1%
 _LOG_ODDS = 14  # an empty area of n pixels has the chance (1 − density)ⁿ, and e⁻¹⁴ is one in a million
+_SURE_LOG_ODDS = 20  # so that chance makes no hole even in a large tile, which would cost it a trial
 _NARROWEST_WIDE = 12  # pixels; a band's narrower gaps are bridged from their sides
 _PERSISTENT = 0.5  # the correlation between neighbours at which gaps run along an axis
 _STRIP_PIXELS = 2**22  # that a filter works on at a time, at some 40 bytes each
 
 
-def _rare_area(density: float) -> float:
+def _rare_area(density: float, log_odds: float = _LOG_ODDS) -> float:
     """A count of pixels that chance practically never leaves all empty."""
-    return _LOG_ODDS / -math.log1p(-min(max(density, 1e-4), 0.999))
+    return log_odds / -math.log1p(-min(max(density, 1e-4), 0.999))
 
 
 def _density(seen: np.ndarray) -> float:
@@ -76,15 +77,15 @@ def _holds(area: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     """The part of the area that rectangles of this size can cover."""
     if size[0] > area.shape[0] or size[1] > area.shape[1]:
         return np.zeros_like(area)
-    return ndimage.grey_opening(area, size, mode="nearest")
+    return ndimage.grey_opening(area, size, mode="constant")
 
 
 def beyond_chance(observed: np.ndarray) -> np.ndarray:
     """Among scattered gaps, those with a shape: holes, dead lines, and wide areas that lack a band."""
-    seen = observed.any(2)
+    seen = np.asarray(observed.any(2))
     if not seen.any():
         return ~observed
-    length = math.ceil(_rare_area(_density(seen)))
+    length = math.ceil(_rare_area(_density(seen), _SURE_LOG_ODDS))
     side = math.ceil(length**0.5)
     holes = _holds(~seen, (side, side)) | _holds(~seen, (1, length)) | _holds(~seen, (length, 1))
     shaped = np.repeat(holes[..., None], observed.shape[2], 2)
@@ -92,7 +93,9 @@ def beyond_chance(observed: np.ndarray) -> np.ndarray:
         return shaped
 
     densities = observed.sum((0, 1)) / np.count_nonzero(~holes)
-    sides = [min(max(_NARROWEST_WIDE, math.ceil(_rare_area(density) ** 0.5)), 2**20) for density in densities]
+    in_lines = {0, 1} & set(long_axes(observed, shaped))  # then a square holds only as many draws as it is wide
+    areas = np.array([_rare_area(density, _SURE_LOG_ODDS) for density in densities])
+    sides = np.ceil(areas if in_lines else areas**0.5).clip(_NARROWEST_WIDE).astype(int).tolist()
     cell = int(np.median(sides))
     down, across = (length // cell for length in seen.shape)
     cells = (observed | shaped)[: down * cell, : across * cell].reshape(down, cell, across, cell, observed.shape[2])

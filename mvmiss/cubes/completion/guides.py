@@ -25,7 +25,8 @@ class GuideReader:
                 f"The guide {source.name} has no data over the scene. Check its place, its CRS and its mask."
             ) from None
         self.bands = np.flatnonzero((survey.counts > 0) & ~survey.junk)
-        self.note = f"The guide {source.name} has {len(self.bands)} bands, and is clear at {survey.seen.mean():.1%} of the pixels."
+        clear = survey.seen.mean()
+        self.note = f"The guide {source.name} has {len(self.bands)} bands, and is clear at {clear:.1%} of the pixels."
         span = (survey.high - survey.low)[self.bands]
         self._centre, self._span = survey.means[self.bands], np.where(span > 0, span, 1)
         sample = self._whole_spectra(survey.sample)

@@ -97,7 +97,13 @@ class Job:
     def _estimates(self) -> Iterator[tuple[slice, np.ndarray]]:
         """Each row of tiles, blended, less the rows that the next one still adds to."""
         height, width, bands = self.source.shape
-        solutions = iter(progress(run_all(self._tasks()), "Completing tiles", len(self.down) * len(self.across)))
+        solutions = iter(
+            progress(
+                run_all(self._tasks(), threads=self.method.is_auto),
+                "Completing tiles",
+                len(self.down) * len(self.across),
+            )
+        )
         overlap = np.zeros((0, width, bands))
         for rows in self.down:
             estimate = np.zeros((rows.stop - rows.start, width, bands), self.survey.dtype)

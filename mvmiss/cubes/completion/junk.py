@@ -19,14 +19,23 @@ def junk_bands(sample: np.ndarray) -> np.ndarray:
     correlation = (np.square(sums) - squares).sum(0) / pairs
     standard_error = np.sqrt(2 / pairs)
     usual = np.quantile(correlation, 0.75)
+    if usual < STRUCTURED:
+        return np.zeros(len(correlation), bool)
     junk = (correlation < FAINT + 3 * standard_error) & (correlation + 2 * standard_error < usual / 2)
-    junk &= (usual > STRUCTURED) & scores.any((0, 1))
+    deviations = np.sqrt(np.nansum(np.square(sample - _mean(sample, observed)), (0, 1)) / observed.sum((0, 1)).clip(1))
+    is_loud = deviations > np.quantile(deviations[correlation >= usual / 2], 0.75)
+    junk &= is_loud | (correlation + 2 * standard_error < FAINT)  # a quiet band does little harm, and needs more proof
+    junk &= scores.any((0, 1))
     for band in np.flatnonzero(junk):
         beside = [other for other in range(band - 2, band + 3) if other != band and 0 <= other < len(junk)]
         shared = np.maximum((observed[..., [band]] & observed[..., beside]).sum((0, 1)), 1)
         likeness = np.abs((scores[..., [band]] * scores[..., beside]).sum((0, 1))) / shared
         junk[band] = (likeness < np.maximum(RELATED, 5 / np.sqrt(shared))).all()
     return junk
+
+
+def _mean(sample: np.ndarray, observed: np.ndarray) -> np.ndarray:
+    return np.nansum(sample, (0, 1), float) / observed.sum((0, 1)).clip(1)
 
 
 def _standard_scores(sample: np.ndarray, observed: np.ndarray) -> np.ndarray:

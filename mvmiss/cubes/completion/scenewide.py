@@ -10,7 +10,7 @@ from scipy import ndimage
 from mvmiss.base.parallel import run_all
 from mvmiss.cubes.completion.guides import GuideReader
 from mvmiss.cubes.completion.methods.auto import steps, trial
-from mvmiss.cubes.completion.methods.auto.partial import fullest
+from mvmiss.cubes.completion.methods.auto.partial import SAMPLE, fullest
 from mvmiss.cubes.completion.methods.auto.steps import Lessons, Tile
 from mvmiss.cubes.completion.methods.solution import Solution
 from mvmiss.cubes.completion.survey import Survey
@@ -18,8 +18,7 @@ from mvmiss.cubes.completion.units import Units
 from mvmiss.cubes.cube import Source
 from mvmiss.cubes.io.nodata import measurements
 
-TRIAL_TILES = 8  # whose gaps are copied, if the scene has as many
-SPECTRA = 2000  # that a tile lends to the others
+TRIAL_TILES = 12  # whose gaps are copied; a tile with many gaps may serve several times
 DEEP = 32, 96  # pixels into a hole between which a tile's own fill gives way to the whole scene's
 FEW_SEEN = 0.02  # of a tile's pixels; so few teach it less than the rest of the scene does
 
@@ -45,6 +44,7 @@ class Scenewide:
         self.is_tiled = len(self.down) * len(self.across) > 1
         self.lessons: Lessons = {}
         self.spectra: dict[Place, np.ndarray] = {}
+        self._lent: dict[Place | None, np.ndarray] = {}
         if self.is_tiled:
             self._run_trial()
 
@@ -83,8 +83,13 @@ class Scenewide:
         return next(self._tiles(place[0], [self.across[place[1]]]))
 
     def _elsewhere(self, place: Place) -> np.ndarray | None:
-        others = [spectra for other, spectra in self.spectra.items() if other != place]
-        return np.vstack(others) if others else None
+        """No tile gets its own spectra back, as they would show a trial what it has hidden."""
+        key = place if place in self.spectra else None
+        others = [spectra for other, spectra in self.spectra.items() if other != key]
+        if others and key not in self._lent:
+            pool = np.vstack(others)
+            self._lent[key] = pool[fullest(pool, len(self.bands), SAMPLE // 2, np.random.default_rng(self.seed))]
+        return self._lent.get(key)
 
     def _run_trial(self) -> None:
         """Tiles with gaps give their shapes, in proportion to what they lack, to tiles that have those bands."""
@@ -94,7 +99,7 @@ class Scenewide:
         in_holes, in_bands = self._shaped_entries(observed)
         pairs = []
         for lacking in in_holes, in_bands:
-            for donor in _in_proportion(lacking.sum(1), TRIAL_TILES):
+            for donor in _in_proportion(lacking.sum(1), trial.FEWEST_COPIES if self.survey.is_sparse else TRIAL_TILES):
                 fitness = observed @ (lacking[donor] / lacking[donor].sum())
                 host = donor if fitness[donor] >= fitness.max() / 2 else rng.choice(len(places), p=_shares(fitness**4))
                 pairs.append((places[donor], places[host]))
@@ -105,9 +110,9 @@ class Scenewide:
         for band in range(len(self.bands)):
             if max(observed[places.index(place), band] for place in lenders) < observed[:, band].max() / 2:
                 lenders.add(places[observed[:, band].argmax()])
-        lent = run_all(partial(_spectra_of, self._tile(place), self.seed) for place in sorted(lenders))
+        lent = run_all((partial(_spectra_of, self._tile(place), self.seed) for place in sorted(lenders)), threads=True)
         self.spectra = dict(zip(sorted(lenders), lent, strict=True))
-        trials = run_all(self._trial_task(donor, host, number) for number, (donor, host) in enumerate(pairs))
+        trials = run_all((self._trial_task(*pair, number) for number, pair in enumerate(pairs)), threads=True)
         self.lessons = steps.learn(records for some in trials for records in some)
 
     def _shaped_entries(self, observed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -145,7 +150,7 @@ def _in_proportion(amounts: np.ndarray, count: int) -> list[int]:
 def _spectra_of(tile: Tile, seed: int) -> np.ndarray:
     cube = tile.with_guides(steps.fill_scattered(tile, tile.shaped_gaps(), seed)[0])
     spectra = cube.reshape(-1, cube.shape[2])
-    return spectra[fullest(spectra, tile.cube.shape[2], SPECTRA, np.random.default_rng(seed))]
+    return spectra[fullest(spectra, tile.cube.shape[2], SAMPLE // 2, np.random.default_rng(seed))]
 
 
 def _share_from_afar(seen: np.ndarray) -> np.ndarray:

@@ -15,9 +15,9 @@ from mvmiss.cubes.io.nodata import measurements
 
 OVERVIEW_SIDE = 64  # cells along the scene's longer side
 SAMPLE_ENTRIES = 2**22  # as Indian Pines; at 4% it shows each of 200 bands 800 times
-LONE_PIXELS = 0.25  # above this share of pixels whose gaps are unlike their neighbours', the gaps count as scattered
+LONE_PIXELS = 0.05  # above this share of pixels whose gaps are unlike their neighbours', the gaps count as scattered
 MOST_BANDS, PIXELS_PER_BAND = 512, 5  # beyond these, a full covariance of the bands is too slow or too poorly known
-FULL_PIXELS, FULL_BANDS = 0.1, 0.75  # and it needs this share of the pixels to have this share of the bands
+FULL_PIXELS, FULL_BANDS = 0.1, 0.9  # and it needs this share of the pixels to have this share of the bands
 
 
 class Survey:
@@ -52,14 +52,14 @@ class Survey:
         self._pixels_by_bands += np.bincount(per_pixel.ravel(), minlength=values.shape[2] + 1)
         patterns = np.packbits(observed, 2)
         differs = (patterns[1:, 1:] != patterns[:-1, 1:]).any(2) & (patterns[1:, 1:] != patterns[1:, :-1]).any(2)
-        self._lone_pixels += np.count_nonzero(differs & (per_pixel[1:, 1:] > 0))
-        self._zeros += np.count_nonzero(values == 0)
+        self._lone_pixels += int(np.count_nonzero(differs & (per_pixel[1:, 1:] > 0)))
+        self._zeros += int(np.count_nonzero(values == 0))
         self._is_grey = self._is_grey and bool((values == values[..., :1]).all())
         self.low = np.fmin(self.low, np.fmin.reduce(np.fmin.reduce(values)))
         self.high = np.fmax(self.high, np.fmax.reduce(np.fmax.reduce(values)))
         self._keep_densest(values, per_pixel)
 
-        row = np.arange(rows.start, rows.stop)
+        row = rows.start + np.arange(len(values))
         _add_up(self.tile_counts, observed, np.searchsorted(self._tops, row, "right") - 1, self._lefts)
         cells = row // self._cell, list(range(0, values.shape[1], self._cell))
         _add_up(self._weights, observed, *cells)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -29,12 +30,12 @@ def open_guides(
     if len(listed) > MOST_GUIDES:
         raise InputError(f"There are {len(listed)} guides, past the limit of {MOST_GUIDES}. Give the clearest.")
     mask = as_mask(mask)
-    options = {"bands": bands, "mask": mask if mask and mask.is_band else None}
+    options: dict[str, Any] = {"bands": bands, "mask": mask if mask and mask.is_band else None}
     opened = []
     for number, guide in enumerate(listed, 1):
         if isinstance(guide, str | os.PathLike):
             read = partial(open_cube, guide, nodata=nodata)
-            layout = {"variable": variable, "axes": axes} | (options if as_path(guide).is_dir() else {})
+            layout: dict[str, Any] = {"variable": variable, "axes": axes} | (options if as_path(guide).is_dir() else {})
         else:
             read = partial(wrap, np.ma.atleast_3d(guide) if _is_plane(guide) else guide, nodata=nodata)  # type: ignore[arg-type]
             layout = {"axes": axes}

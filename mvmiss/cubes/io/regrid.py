@@ -27,11 +27,11 @@ def on_grid_of(guide: Source, scene: Source) -> Source:
         down, across = np.divide(frame, guide.shape[:2])
         if abs(frame[1] / down - guide.shape[1]) > 1:
             raise InputError(
-                f"The guide {guide.name} is {size_text(guide.shape)} and the cube {size_text(scene.shape)}, so they are "
-                "not of the same ground. Georeference both, or crop the guide, and check its order of axes."
+                f"The guide {guide.name} is {size_text(guide.shape)} and the cube {size_text(scene.shape)}, so they "
+                "are not of the same ground. Georeference both, or crop the guide, and check its order of axes."
             )
-        own = Metadata(transform=[across, 0, 0, 0, -down, 0])
-        theirs = Metadata(transform=[1, 0, 0, 0, -1, 0])
+        own = Metadata(transform=[10 * across, 0, 1, 0, -10 * down, 1])  # GDAL takes the identity for no place at all
+        theirs = Metadata(transform=[10, 0, 1, 0, -10, 1])
     if guide.shape[:2] == frame and grids.aligned(own, theirs, frame):
         return guide
 

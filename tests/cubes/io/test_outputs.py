@@ -186,7 +186,7 @@ PLACES = {
 def test_georeferencing_is_carried_or_refused_before_any_work(name, suffix, tmp_path, monkeypatch):
     write_cube(Cube(VALUES, place := PLACES[name]), scene := tmp_path / "in.npy")
     if suffix == ".img" and name in ("sheared", "projected control points"):
-        monkeypatch.delattr(job, "survey")
+        monkeypatch.delattr(job, "Survey")
         with pytest.raises(InputError, match=r"cannot hold the cube's (sheared|CRS)"):
             mvmiss.complete_file(scene, tmp_path / f"out{suffix}")
         return

@@ -7,7 +7,7 @@ import rasterio
 from PIL import Image
 
 import mvmiss
-from mvmiss.cubes.completion.methods import Method
+from mvmiss.cubes.completion.methods.auto import steps
 from mvmiss.cubes.cube import Metadata
 from mvmiss.cubes.masks import at_random, hide
 
@@ -101,7 +101,7 @@ def test_an_interrupted_run_leaves_the_old_output(suffix, cube, tmp_path, monkey
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(Method, "solve", interrupt)
+    monkeypatch.setattr(steps, "fill_scattered", interrupt)
     with pytest.raises(KeyboardInterrupt):
         mvmiss.complete_file(tmp_path / "in.npy", tmp_path / f"out{suffix}")
     assert contents(tmp_path) == before

@@ -36,7 +36,7 @@ class _Batch(NamedTuple):
 
 
 class Incomplete:
-    """Spectra with NaN. Those that lack the same bands share one small system, and the systems are solved in batches."""
+    """Spectra with NaN. Those that lack the same bands share one small system, and systems are solved in batches."""
 
     def __init__(self, spectra: np.ndarray) -> None:
         missing = np.isnan(spectra)

@@ -11,8 +11,9 @@ from mvmiss.cubes.completion.methods.auto import diffusion, gaussian
 from mvmiss.cubes.completion.methods.auto.diffusion import nearby_mean, smooth
 from mvmiss.cubes.completion.methods.auto.gaussian import Incomplete
 
-SIMILAR = 20  # pixels that are averaged, as in NSPI (Chen et al. 2011)
-NEARNESS = 0.01, 0.05  # a pixel of distance, in standard deviations of the guide: for a wide search, and a close one
+SIMILAR = 14  # pixels that are averaged, as in NSPI (Chen et al. 2011)
+SEARCHES = (0.01, 3), (0.05, 1)
+"""A wide and a close one: a pixel's distance in the guide's deviations, and one in how many pixels is searched."""
 LOOKS = 6  # components by which pixels are compared; a tree of more is slow to search
 SLACK = 2.0  # a neighbour may lie this much further off than the true one, which makes the search ten times as quick
 DETAIL = 3.0  # pixels; the regression is fitted on what is finer, as interpolation supplies the rest
@@ -32,7 +33,7 @@ class Guide:
         if not guides:
             return None
         maps = np.dstack(guides)
-        clear = np.mean([~np.isnan(guide[..., 0]) for guide in guides], 0, dtype=np.float32)
+        clear = np.array([~np.isnan(guide[..., 0]) for guide in guides], np.float32).mean(0)
         if (some := clear > 0).any() and (clear[some] < 1).any():
             spectra = Incomplete(maps[some])
             maps[some] = spectra.fill(gaussian.fit(spectra).model).numpy()
@@ -58,8 +59,10 @@ def candidates(
     regression = _regression(first, teaches, guide.maps)
     found = [along_edges(first), regression + along_edges(rough_misfit(regression))]
     asked = ndimage.maximum_filter(wanted, 3)
-    for nearness in NEARNESS:
-        similar = _similar_pixels(first, teaches, asked, guide.maps, nearness)
+    looks = _looks(guide.maps)
+    for nearness, thinning in SEARCHES:
+        searched = teaches & (np.arange(teaches.size).reshape(teaches.shape) % thinning == 0)
+        similar = _similar_pixels(first, searched if searched.sum() > SIMILAR else teaches, asked, looks, nearness)
         misfit = np.where((known & asked)[..., None], first - similar, 0)
         found += [similar, similar + evenly(misfit)]
     return found
@@ -76,15 +79,17 @@ def _regression(maps: np.ndarray, teaches: np.ndarray, guide: np.ndarray) -> np.
     return terms @ np.linalg.solve(normal + np.diag(ridge), x.T @ y).astype(np.float32)
 
 
+def _looks(guide: np.ndarray) -> np.ndarray:
+    """A pixel and its surroundings, half whitened: faint components tell kinds of ground apart, but are noisy."""
+    looks = np.dstack([guide, 0.7 * smooth(guide, 1.5)])
+    variances, axes = np.linalg.eigh(np.cov(looks[::2, ::2].reshape(-1, looks.shape[2]).T, bias=True))
+    return looks @ (axes[:, -LOOKS:] / (variances[-LOOKS:].clip(0) + 1e-3) ** 0.25)
+
+
 def _similar_pixels(
-    maps: np.ndarray, teaches: np.ndarray, asked: np.ndarray, guide: np.ndarray, nearness: float
+    maps: np.ndarray, teaches: np.ndarray, asked: np.ndarray, looks: np.ndarray, nearness: float
 ) -> np.ndarray:
     """The mean of nearby known pixels that look alike in the guide, other than the pixel itself."""
-    looks = np.dstack([guide, 0.7 * smooth(guide, 1.5)])
-    sample = looks[::2, ::2].reshape(-1, looks.shape[2])
-    variances, axes = np.linalg.eigh(np.cov(sample.T, bias=True))
-    # Half-way to whitening: the faint components tell kinds of ground apart, but are noisier.
-    looks = looks @ (axes[:, -LOOKS:] / (variances[-LOOKS:].clip(0) + 1e-3) ** 0.25)
     points = np.dstack([looks, nearness * np.indices(asked.shape).transpose(1, 2, 0)])
     count = min(SIMILAR + 1, int(teaches.sum()))
     tree = KDTree(points[teaches], balanced_tree=False)

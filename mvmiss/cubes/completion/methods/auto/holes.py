@@ -9,7 +9,7 @@ from mvmiss.cubes.completion.methods.auto.guided import Guide
 from mvmiss.cubes.completion.methods.auto.trial import Proposal
 
 COMPONENTS = 12  # beyond these, a spectrum has little that the next pixel shares
-REACH, EDGE_REACH = 32, 12  # pixels into a hole that diffusion is solved for, and that edges are followed
+REACH, EDGE_REACH = 32, 6  # pixels into a hole that diffusion is solved for, and that edges are followed
 RIM = 3.0  # pixels over which the rim's weights give way to those of the depth
 NARROW, WIDE = 0.7, 8.0  # pixels; the widths of two plain means
 EDGE_SCALES = 2.0, 5.0  # pixels over which an edge's direction is taken

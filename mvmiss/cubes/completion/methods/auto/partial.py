@@ -26,7 +26,7 @@ def propose(cube: np.ndarray, wanted: np.ndarray, bands: int, elsewhere: np.ndar
     """For the first `bands` of the `wanted` pixels. `elsewhere` holds spectra from the rest of the scene."""
     flat, pixels = cube.reshape(-1, cube.shape[2]), np.flatnonzero(wanted)
     chosen = fullest(flat, bands, SAMPLE, np.random.default_rng(seed))
-    sample = flat[chosen] if elsewhere is None else np.vstack([flat[chosen], _lent(elsewhere, flat[chosen])])
+    sample = flat[chosen] if elsewhere is None else _with_lent(flat[chosen], elsewhere, bands)
     counts = np.maximum(np.count_nonzero(~np.isnan(sample), 0), 1)
     centre = (np.nansum(sample, 0, float) / counts).astype(np.float32)
     scale = np.sqrt(np.nansum(np.square(sample - centre), 0) / counts + TINY).astype(np.float32)
@@ -44,7 +44,7 @@ def propose(cube: np.ndarray, wanted: np.ndarray, bands: int, elsewhere: np.ndar
     image[pixels] = first.numpy()
     by_materials = _by_materials(spectra, usual, fit, seed) - usual
     by_neighbours = _by_neighbours(image.reshape(cube.shape), ~np.isnan(cube), pixels, chosen, fit)
-    changes = (torch.stack([novel - usual, by_materials, by_neighbours]).mul_(familiar).numpy() * scale)[..., :bands]
+    changes = (torch.stack([novel - usual, by_materials, *by_neighbours]).mul_(familiar).numpy() * scale)[..., :bands]
 
     lacking = spectra.missing[:, :bands].sum(1).numpy()
     expected = spectra.variance(fit.model, torch.from_numpy(scale * (np.arange(len(scale)) < bands))).numpy() / lacking
@@ -55,22 +55,28 @@ def propose(cube: np.ndarray, wanted: np.ndarray, bands: int, elsewhere: np.ndar
     )
 
 
-def _lent(elsewhere: np.ndarray, own: np.ndarray) -> np.ndarray:
+def _with_lent(own: np.ndarray, elsewhere: np.ndarray, bands: int) -> np.ndarray:
     """As many spectra from elsewhere as make up for what the tile's own lack. Its own ground is the better teacher."""
     shortfall = SAMPLE - np.count_nonzero(~np.isnan(own), 0).min()
-    return elsewhere[:: -(-len(elsewhere) // max(shortfall, SAMPLE // 10))]
+    pool = np.vstack([own, elsewhere[:: -(-len(elsewhere) // max(shortfall, SAMPLE // 10))]])
+    return pool[fullest(pool, bands, len(pool), np.random.default_rng(0))]
 
 
 def fullest(spectra: np.ndarray, bands: int, count: int, rng: np.random.Generator) -> np.ndarray:
-    """At most about `count` of the pixels that have most of the first `bands`, and more for any band that those lack.
+    """About `count` of the pixels that have most of the first `bands`, and more for any band that those lack.
 
-    Pixels that lack many bands are left out where possible: EM would bend the fit to explain its own fill of them.
+    Pixels that lack many bands, or a band that many lack, are left out where enough others remain: EM would bend the
+    fit to explain its own fill of them.
     """
     observed = ~np.isnan(spectra)
     counts = np.count_nonzero(observed[:, :bands], 1)
     observed &= counts[:, None] > 0
     enough = min(MATERIAL_PIXELS * spectra.shape[1], len(counts))
     is_full = (counts > 0) & (counts >= NEARLY_ALL * np.partition(counts, -enough)[-enough])
+    presence = observed[is_full, :bands].sum(0) / max(is_full.sum(), 1)
+    has_scarce = is_full & observed[:, np.flatnonzero((presence > 0) & (presence < NEARLY_ALL))].all(1)
+    if has_scarce.sum() >= max(enough, is_full.sum() / 10):
+        is_full = has_scarce
     order = rng.permutation(len(counts))
     chosen = order[is_full[order]][:count]
     for band in np.flatnonzero(observed[chosen].sum(0) < len(chosen) / 10):
@@ -121,24 +127,38 @@ def _by_materials(spectra: Incomplete, first: Tensor, fit: Fit, seed: int) -> Te
     return torch.where(spectra.missing, result, first)
 
 
-def _by_neighbours(image: np.ndarray, observed: np.ndarray, pixels: np.ndarray, chosen: np.ndarray, fit: Fit) -> Tensor:
-    """The change that makes a pixel differ from its neighbours in the missing bands as it does in the others."""
+def _by_neighbours(
+    image: np.ndarray, observed: np.ndarray, pixels: np.ndarray, chosen: np.ndarray, fit: Fit
+) -> list[Tensor]:
+    """Changes that make a pixel differ from its neighbours in the missing bands as it does in the others.
+
+    There is one for the neighbours in its row, and one for those in its column.
+    """
     planes, weights = torch.from_numpy(image), torch.from_numpy(observed)
     seen = ~planes.isnan().any(2, keepdim=True)
     planes = torch.where(seen, planes, 0)
-    neighbours = _around(seen.float()).clamp(min=1)
-    steps = (planes - _around(planes) / neighbours).flatten(0, 1)
-    support = _around(weights.to(torch.uint8)).flatten(0, 1)[pixels] / neighbours.flatten(0, 1)[pixels]
+    changes = []
+    for axis in (0, 1):
+        neighbours = _beside(seen.float(), axis).clamp(min=1)
+        support = _beside(weights.to(torch.uint8), axis).flatten(0, 1)[pixels] / neighbours.flatten(0, 1)[pixels]
+        missing = ~weights.flatten(0, 1)[pixels]
+        if not support[missing].any():  # as along a dead line
+            changes.append(torch.zeros_like(support))
+            continue
+        steps = (planes - _beside(planes, axis) / neighbours).flatten(0, 1)
+        sample, own = steps[chosen], steps[pixels]
+        sizes = fit.model.distances(sample + fit.model.mean) / image.shape[2]
+        say = seen.flatten()[chosen] / (1 + (sizes / gaussian.STRAY).square())
+        model = Gaussian(torch.zeros(image.shape[2]), moments(sample, say)[1] + fit.error_covariance)
+        expected = Incomplete(own.masked_fill(missing, torch.nan).numpy()).fill(model)
+        changes.append(expected.sub_(own).mul_(support))
+    return changes
 
-    in_sample = fit.weights[: len(chosen)] * seen.flatten()[chosen]
-    model = Gaussian(torch.zeros(image.shape[2]), moments(steps[chosen], in_sample)[1] + fit.error_covariance)
-    own = steps[pixels]
-    expected = Incomplete(torch.where(weights.flatten(0, 1)[pixels], own, torch.nan).numpy()).fill(model)
-    return expected.sub_(own).mul_(support)
 
-
-def _around(planes: Tensor) -> Tensor:
-    """The sum over each pixel's eight neighbours."""
-    padded = functional.pad(planes, (0, 0, 1, 1, 1, 1))
-    rows = padded[:-2] + padded[1:-1] + padded[2:]
-    return rows[:, :-2] + rows[:, 1:-1] + rows[:, 2:] - planes
+def _beside(planes: Tensor, axis: int) -> Tensor:
+    """The sum over each pixel's two neighbours along an axis."""
+    total = torch.zeros_like(planes)
+    source, target = planes.movedim(axis, 0), total.movedim(axis, 0)
+    target[1:] += source[:-1]
+    target[:-1] += source[1:]
+    return total

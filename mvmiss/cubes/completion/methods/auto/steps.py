@@ -10,7 +10,7 @@ from functools import partial as bind
 
 import numpy as np
 
-from mvmiss.base.parallel import in_threads
+from mvmiss.base.parallel import side_by_side
 from mvmiss.cubes.completion import gaps
 from mvmiss.cubes.completion.methods.auto import holes, partial, stages, trial
 from mvmiss.cubes.completion.methods.auto.guided import Guide
@@ -51,7 +51,9 @@ def fill(tile: Tile, lessons: Lessons, seed: int) -> Solution:
     """Kinds of gap that `lessons` does not cover get a trial in this tile."""
     shaped, guide = tile.shaped_gaps(), Guide.of(tile.guides)
     if _kinds(shaped, tile.border) - set(lessons):
-        lessons = learn(try_copies(tile, shaped & ~tile.border[..., None], trial.COPIES, seed)) | lessons
+        real_gaps = shaped & ~tile.border[..., None]
+        count = trial.FEWEST_COPIES if tile.is_sparse else trial.copies_needed(real_gaps)  # each a whole fit, if sparse
+        lessons = learn(try_copies(tile, real_gaps, count, seed)) | lessons
     cube, solution = fill_scattered(tile, shaped, seed)
     missing, bands = np.isnan(tile.cube), cube.shape[2]
     variance = np.nan if solution.uncertainty is None else np.square(solution.uncertainty)
@@ -123,18 +125,19 @@ def try_copies(host: Tile, real_gaps: np.ndarray, count: int, seed: int) -> list
         if not (judged := hidden & observed).any():
             return {}
         without = replace(host, cube=np.where(hidden, np.float32("nan"), host.cube))
-        without.border = host.border | _untouched(shaped.all(2), (shaped | hidden).all(2))
+        without.border = host.border | _untouched(shaped, shaped | hidden)
         cube, records = fill_scattered(without, shaped | hidden, seed)[0], {}
         for kind, proposal in _proposals(without, cube, guide, seed):
             records[kind] = trial.record(proposal, host.cube, judged, rng)
             _enter(cube, proposal, proposal.first)
         return records
 
-    return in_threads(bind(try_one, number) for number in range(count))
+    return list(side_by_side(bind(try_one, number) for number in range(count)))
 
 
-def _untouched(real_holes: np.ndarray, all_holes: np.ndarray) -> np.ndarray:
+def _untouched(real_gaps: np.ndarray, all_gaps: np.ndarray) -> np.ndarray:
     """The real holes that no hidden pixel adjoins. A trial need not fill them."""
+    real_holes, all_holes = np.asarray(real_gaps.all(2)), np.asarray(all_gaps.all(2))
     return real_holes & ~gaps.connected(all_holes & ~real_holes, all_holes)
 
 

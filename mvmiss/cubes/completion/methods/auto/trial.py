@@ -1,4 +1,4 @@
-"""The trial: shifted copies of the real gaps are hidden and filled, to weigh the candidates and to learn their error."""
+"""The trial: shifted copies of the real gaps are hidden and filled, to weigh the candidates and learn their error."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -7,11 +7,13 @@ import numpy as np
 from scipy import ndimage
 from scipy.optimize import lsq_linear, minimize
 
-COPIES = 4  # one copy meets too little of the scene, and often understates the error
-SHIFTS_TRIED = 6  # for each copy
+FEWEST_COPIES, MOST_COPIES = 2, 6  # one meets too little of the scene, and often understates the error
+REGIONS_WANTED = 600  # that the copies of holes should meet together
+SHIFTS_TRIED = 30  # for each copy
 LEAST_COVERED, MOST_REPEATS = 0.05, 200  # a copy repeats rare gaps until they cover this share of the pixels
-MOST_HIDDEN = 2 / 3  # of a band's observations; the rest must still teach the fill
-LEAST_JUDGED, MOST_JUDGED = 20, 100_000  # entries: in all, and of one copy
+MOST_HIDDEN = 0.4  # of a band's observations; the rest must teach the fill nearly as well as all would
+MOST_PIXELS = 20_000  # of one band in one copy; more would cost time and teach little
+LEAST_JUDGED, MOST_JUDGED = 20, 30_000  # entries: in all, and of one copy
 RIDGE = 0.02  # of each candidate's energy; candidates are much alike, and their weights would cancel
 WEIGHT_RANGE = -0.5, 1.0  # more would extrapolate from the trial's ground to other ground
 LOUDEST = 30.0  # times the mean; a larger squared error counts as this much in the weights
@@ -70,11 +72,20 @@ class Lesson:
         return self.factor * beyond * np.exp(np.log(known / self.typical) @ self.exponents)
 
 
+def copies_needed(gaps: np.ndarray) -> int:
+    """An even number, for two cores. Gaps in single bands all over the tile already give many independent errors."""
+    row, column = np.nonzero(gaps.any(2))
+    regions = len(np.unique(row // REGION * gaps.shape[1] + column // REGION))
+    if not gaps.all(2).any() and regions * REGION**2 >= gaps[..., 0].size:
+        return FEWEST_COPIES
+    return min(MOST_COPIES, 2 * -(-REGIONS_WANTED // (2 * regions)))
+
+
 def shifted_copy(gaps: np.ndarray, known: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """The known entries under a copy of the gaps. The holes and the other gaps each get their own shift."""
-    holes, hidden = gaps.all(2, keepdims=True), np.zeros_like(known)
+    holes, hidden = np.atleast_3d(gaps.all(2)), np.zeros_like(known)
     if holes.any():
-        hidden |= _shifted(holes, known.any(2, keepdims=True), rng) & known
+        hidden |= _shifted(holes, np.atleast_3d(known.any(2)), rng) & known
     if (others := gaps & ~holes).any():
         hidden |= _shifted(others, known, rng)
     return hidden
@@ -91,25 +102,27 @@ def _shifted(gaps: np.ndarray, known: np.ndarray, rng: np.random.Generator) -> n
         return _cut_back(moved & known, known, rng)
     worst = np.argsort(-gaps.sum((0, 1)), kind="stable")[:4]
     shifts = rng.integers(0, frame, (SHIFTS_TRIED, 2))
-    covered = [np.count_nonzero(np.roll(gaps[..., worst], shift, (0, 1)) & known[..., worst]) for shift in shifts]
+    moved, ground = gaps[..., worst], known[..., worst]
+    covered = [np.count_nonzero(np.roll(moved, shift, (0, 1)) & ground) for shift in shifts]
     # Any shift that covers nearly as much as the best will do: the best itself would always be much the same.
     shift = shifts[np.argmax(covered >= 0.9 * np.max(covered))]
     return _cut_back(np.roll(gaps, shift, (0, 1)) & known, known, rng)
 
 
 def _cut_back(hidden: np.ndarray, known: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """A copy that hides too much of a band keeps only some of its pieces. A random line cuts a single piece in two."""
+    """A copy that hides too much keeps only some of its pieces. A random line cuts one that is too large in two."""
     counts = known.sum((0, 1))
-    shares = hidden.sum((0, 1)) / np.maximum(counts, 1)
-    if shares.max() <= MOST_HIDDEN:
+    band = (hidden.sum((0, 1)) / np.maximum(counts, 1)).argmax()
+    plane, most = hidden[..., band], min(MOST_HIDDEN * counts[band], MOST_PIXELS)
+    if plane.sum() <= most:
         return hidden
-    worst = hidden[..., shares.argmax()]
-    along = np.tensordot(rng.normal(size=2), np.indices(worst.shape), 1)
-    pieces = 2 * ndimage.label(worst)[0] + (along <= np.median(along[worst]))
-    order = rng.permutation(np.unique(pieces[worst]))
-    total = np.bincount(pieces[worst])[order].cumsum()
-    dropped = order[max(1, np.count_nonzero(total <= counts[shares.argmax()] / 3)) :]
-    hidden = hidden & ~np.isin(pieces, dropped)[..., None]
+    pieces = 2 * ndimage.label(plane)[0]
+    if np.bincount(pieces[plane]).max() > MOST_HIDDEN * counts[band]:
+        along = np.tensordot(rng.normal(size=2), np.indices(plane.shape), 1)
+        pieces += along <= np.median(along[plane])
+    order = rng.permutation(np.unique(pieces[plane]))
+    total = np.bincount(pieces[plane])[order].cumsum()
+    hidden = hidden & ~np.isin(pieces, order[max(1, np.count_nonzero(total <= most)) :])[..., None]
     return hidden & (hidden.sum((0, 1)) < counts)
 
 
@@ -153,7 +166,7 @@ def learn(records: list[Record]) -> Lesson | None:
     lesson.factor = squares.sum() / expected.sum()
     excess = np.bincount(regions, squares - lesson.factor * expected)
     # The real gaps vary by chance as a single copy does, and the trial's own chance adds to that.
-    lesson.standard_error = float(np.sqrt((1 + COPIES) * np.square(excess).sum()) / (squares.sum() or 1))
+    lesson.standard_error = float(np.sqrt((1 + len(records)) * np.square(excess).sum()) / (squares.sum() or 1))
     return lesson
 
 
@@ -171,9 +184,8 @@ def _weights(terms: np.ndarray, errors: np.ndarray) -> np.ndarray:
 
 def _exponents(logs: np.ndarray, squares: np.ndarray) -> np.ndarray:
     """A Gamma regression with a log link: the Gaussian likelihood of the errors, with a weak prior against slopes."""
-    step = 1 + len(squares) // MOST_JUDGED
-    design = np.column_stack([np.ones(len(squares)), logs])[::step]
-    relative = squares[::step] / (squares.mean() or 1) + 1e-9
+    design = np.column_stack([np.ones(len(squares)), logs])
+    relative = squares / (squares.mean() or 1) + 1e-9
     penalty = np.r_[0, np.full(logs.shape[1], 1e-3 + LEAST_JUDGED / len(squares))]
 
     def loss(coefficients: np.ndarray) -> tuple[float, np.ndarray]:
