@@ -105,12 +105,19 @@ def beyond_chance(observed: np.ndarray) -> np.ndarray:
     return shaped
 
 
-def is_periodic(observed: np.ndarray) -> bool:
-    """Whether the mask is that of a snapshot mosaic: other bands in the next row, and the same a few rows down."""
+def mosaic_cell(observed: np.ndarray) -> tuple[int, int] | None:
+    """The rows and columns after which the mask repeats, if it has other bands in the next row, as a snapshot has."""
+    down, across = _period(observed), _period(observed.swapaxes(0, 1))
+    return (down, across or 1) if down and down > 1 else None
+
+
+def _period(observed: np.ndarray) -> int | None:
     sample = np.ascontiguousarray(observed[:, :: max(1, observed.shape[1] // 32)])
     periods = range(1, min(17, len(sample) // 2))
     repeats = [np.count_nonzero(sample[p:] & sample[:-p]) / (np.count_nonzero(sample[p:]) or 1) for p in periods]
-    return bool(repeats and repeats[0] < 0.5 and max(repeats) > 0.8)
+    if not repeats or repeats[0] >= 0.5 or max(repeats) <= 0.8:
+        return None
+    return 1 + int(np.argmax(np.greater(repeats, 0.95 * max(repeats))))
 
 
 def long_axes(observed: np.ndarray, shaped: np.ndarray) -> tuple[int, ...]:

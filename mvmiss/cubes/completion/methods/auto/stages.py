@@ -13,6 +13,7 @@ from mvmiss.cubes.completion import gaps, validation
 from mvmiss.cubes.completion.methods.auto import patches
 from mvmiss.cubes.completion.methods.auto.field import Field
 from mvmiss.cubes.completion.methods.auto.outliers import set_outliers_aside
+from mvmiss.cubes.completion.methods.auto.ripple import ripple
 from mvmiss.cubes.completion.methods.auto.subspace import Observations, standardise
 from mvmiss.cubes.completion.methods.interpolate import blur, interpolate, kernel_width, spread
 from mvmiss.cubes.completion.methods.solution import Solution
@@ -73,7 +74,8 @@ def run_stages(
 
     # A mosaic shows each band at one phase only. Held-out entries share that phase, so they cannot reveal the
     # aliasing that more fitting brings: a mosaic gets the fewest rounds and no patches.
-    is_mosaic = gaps.is_periodic(observed)
+    cell = gaps.mosaic_cell(observed)
+    is_mosaic = cell is not None
     width, generator = kernel_width(observed), torch.Generator().manual_seed(seed)
     field = Field(training, largest_rank(observed) + len(scale) - bands, width, generator)
     if show:
@@ -101,6 +103,8 @@ def run_stages(
         estimate = field.model.spectra()
     if show and patch_rounds:
         show("patches", as_cube(estimate))
+    if cell:
+        estimate -= ripple(estimate, everything.frame, cell)
     if leftover_share > 0:
         estimate.add_(_leftover(estimate, everything, width), alpha=leftover_share)
     if plain_share > 0:
@@ -206,10 +210,14 @@ def _fit_shares(estimate: Tensor, training: Observations, held: HeldOut, width: 
 
 
 def _mosaic_shares(estimate: Tensor, training: Observations, held: HeldOut, width: float) -> Shares:
-    """The fewer bands a mosaic has, the less they can say of each other, and the more interpolation counts."""
+    """The fewer bands a mosaic has, the less they can say of each other, and the more interpolation counts.
+
+    With more, the leftover is spread, or each band's observations would stand out as a lattice of dots.
+    """
     plain_share = min(0.5, 4 / len(estimate) ** 2)
+    leftover_share = max(0.0, 1 - 4 * plain_share)
     blended = estimate.lerp(_interpolation(training, width), plain_share)
-    return 0.0, plain_share, held.residuals(held.pick(blended)).square().cpu().numpy()
+    return leftover_share, plain_share, held.residuals(held.pick(blended)).square().cpu().numpy()
 
 
 def _leftover(estimate: Tensor, seen: Observations, width: float) -> Tensor:

@@ -164,9 +164,12 @@ def learn(records: list[Record]) -> Lesson | None:
     say = np.minimum(1, LOUDEST * np.quantile(expected, 0.9) / expected)
     squares, expected = say * squares, say * expected
     lesson.factor = squares.sum() / expected.sum()
-    excess = np.bincount(regions, squares - lesson.factor * expected)
+    copies = np.repeat(np.arange(len(records)), [len(one.errors) for one in records])
+    excess = squares - lesson.factor * expected
+    # Errors go together within a region, and within a whole copy if that is one large hole.
+    by_chance = max(np.square(np.bincount(groups, excess)).sum() for groups in (regions, copies))
     # The real gaps vary by chance as a single copy does, and the trial's own chance adds to that.
-    lesson.standard_error = float(np.sqrt((1 + len(records)) * np.square(excess).sum()) / (squares.sum() or 1))
+    lesson.standard_error = float(np.sqrt((1 + len(records)) * by_chance) / (squares.sum() or 1))
     return lesson
 
 
