@@ -71,7 +71,8 @@ def _race(scene: str, gap: str, seed: int) -> Row:
     per_pixel = np.sqrt((np.square(ours.values - truth) * hidden).sum(2)[pixels] / hidden.sum(2)[pixels])
     return {
         **{"RMSE": error, "best peer": best, "÷ best peer": error / errors[best], "÷ GDAL": error / errors["GDAL"]},
-        "stated ÷ true": ours.report.rmse / _rmse(ours, truth, hidden),
+        "stated ÷ true": ours.report.rmse / (overall := _rmse(ours, truth, hidden)),
+        "in the interval": ours.report.rmse_interval[0] <= overall <= ours.report.rmse_interval[1],
         "within twice the map": np.mean(per_pixel <= 2 * ours.report.uncertainty[pixels]),
         **{"seconds": seconds, "best peer's seconds": runs[best][1], "GDAL's seconds": runs["GDAL"][1]},
         "scikit-image's seconds": runs.get("scikit-image", (None, np.nan))[1],
@@ -86,6 +87,7 @@ def quality(_: Path) -> Iterator[Row]:
             "fresh: ÷ best peer": fresh["÷ best peer"].mean(),
             "fresh: worst ÷ best peer": fresh["÷ best peer"].max(),
             "fresh: stated ÷ true": " ".join(f"{ratio:.2f}" for ratio in stated),
+            "fresh: in the interval": fresh["in the interval"].mean(),
             "fresh: within twice the map": fresh["within twice the map"].mean(),
         }
 

@@ -13,6 +13,7 @@ __all__ = [
     "classify_file",
     "complete",
     "complete_file",
+    "copy_gaps",
     "read_cube",
     "read_labels",
     "read_views",
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from mvmiss.base.errors import InputError
     from mvmiss.cubes.classification.call import classify, classify_file
     from mvmiss.cubes.completion.call import complete, complete_file
+    from mvmiss.cubes.completion.own_trial import copy_gaps
     from mvmiss.cubes.cube import Cube
     from mvmiss.cubes.io.labels import read_labels
     from mvmiss.cubes.io.mask import Mask
@@ -43,6 +45,7 @@ else:
         "classify_file": "cubes.classification.call",
         "complete": "cubes.completion.call",
         "complete_file": "cubes.completion.call",
+        "copy_gaps": "cubes.completion.own_trial",
         "read_cube": "cubes.io.read",
         "read_labels": "cubes.io.labels",
         "read_views": "views.data.read",

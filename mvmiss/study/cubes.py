@@ -17,6 +17,7 @@ from mvmiss.cubes.classification.splits import labels_at, training_under
 from mvmiss.cubes.completion.job import Job
 from mvmiss.cubes.completion.methods import Method, OwnFunction, find_method
 from mvmiss.cubes.completion.methods.auto.stages import run_stages
+from mvmiss.cubes.io.guide import open_guides
 from mvmiss.cubes.io.labels import read_labels
 from mvmiss.cubes.io.read import read_cube, wrap
 from mvmiss.datasets import indian_pines
@@ -105,15 +106,19 @@ class Recovery(NamedTuple):
     iterations: int
     converged: bool
     estimated_error: float | None
+    estimated_rmse: float | None
+    uncertainty: np.ndarray | None
 
 
 @cached
-def recover(hidden: np.ndarray, method: Method, seed: int) -> Recovery:
+def recover(hidden: np.ndarray, method: Method, seed: int, guide: np.ndarray | None = None) -> Recovery:
     """Every entry is filled, also in bands and at borders that the mask left empty."""
-    start = time.perf_counter()
-    job = Job(wrap(hidden, "none"), method, seed, fill_bands=True, fill_border=True)
+    start, source = time.perf_counter(), wrap(hidden, "none")
+    guides = open_guides(guide, source, nodata="none")
+    job = Job(source, method, seed, fill_bands=True, fill_border=True, guides=guides)
     cube, report = job.whole().values, job.report
-    return Recovery(cube, time.perf_counter() - start, report.iterations, report.converged, report.relative_error)
+    effort = time.perf_counter() - start, report.iterations, report.converged
+    return Recovery(cube, *effort, report.relative_error, report.rmse, report.uncertainty)
 
 
 @cached

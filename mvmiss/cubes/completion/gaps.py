@@ -52,8 +52,12 @@ def connected(seeds: np.ndarray, area: np.ndarray) -> np.ndarray:
     return np.vstack([is_seeded[strip] for strip in np.array_split(parts, 1 + parts.size // _STRIP_PIXELS)])
 
 
-def border(seen: np.ndarray) -> np.ndarray:
-    """The empty pixels that a wide disc can reach from outside the frame, where they lie far from any seen one."""
+def border(seen: np.ndarray, masked: np.ndarray | None = None) -> np.ndarray:
+    """The empty pixels that a wide disc can reach from outside the frame, where they lie far from any seen one.
+
+    What a mask has hidden counts as seen.
+    """
+    seen = seen if masked is None else seen | masked
     if seen.all():
         return ~seen
     gap = max(3.0, _rare_area(_density(seen)) ** 0.5)

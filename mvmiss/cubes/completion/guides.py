@@ -16,14 +16,9 @@ class GuideReader:
 
     def __init__(self, source: Source) -> None:
         self.source = source
-        try:
-            survey = Survey(source, *([slice(0, length)] for length in source.shape[:2]))
-        except InputError as error:
-            if "no observed entry" not in str(error):
-                raise
-            raise InputError(
-                f"The guide {source.name} has no data over the scene. Check its place, its CRS and its mask."
-            ) from None
+        survey = Survey(source)
+        if not survey.counts.any():
+            raise InputError(f"The guide {source.name} has no data over the scene. Check its place, CRS and mask.")
         self.bands = np.flatnonzero((survey.counts > 0) & ~survey.junk)
         clear = survey.seen.mean()
         self.note = f"The guide {source.name} has {len(self.bands)} bands, and is clear at {clear:.1%} of the pixels."

@@ -46,10 +46,11 @@ class Job:
         in_tiles = tile is not None if method.is_own else method.name in LOCAL
         side = tile if in_tiles else max(height, width)
         self.down, self.across = tiling.spans(height, bands, side), tiling.spans(width, bands, side)
-        self.survey = Survey(source, self.down, self.across)
+        self.survey = Survey(source, *([span.start for span in spans] for spans in (self.down, self.across)))
         self.live = self.survey.counts > 0
-        footprint = self.survey.seen if source.masked is None else self.survey.seen | source.masked
-        self.border = np.zeros((height, width), bool) if fill_border else gaps.border(footprint)
+        if not self.live.any():
+            raise InputError(f"{source.name} has no observed entry, so there is nothing to complete it from.")
+        self.border = np.zeros((height, width), bool) if fill_border else gaps.border(self.survey.seen, source.masked)
         readers = [GuideReader(guide) for guide in guides]
         self.notes = [*source.notes, *(reader.note for reader in readers)]
         self.report = Report(method.name, notes=list(self.notes))

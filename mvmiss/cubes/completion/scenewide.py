@@ -117,7 +117,7 @@ class Scenewide:
 
     def _shaped_entries(self, observed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Tiles × bands: about how many entries are missing in holes, and in pixels that have other bands."""
-        tops, lefts = ([span.start for span in spans] for spans in (self.down, self.across))
+        tops, lefts = self.survey.tops, self.survey.lefts
 
         def per_tile(plane: np.ndarray) -> np.ndarray:
             return np.vstack([np.add.reduceat(part.sum(0), lefts) for part in np.split(plane, tops[1:])]).reshape(-1, 1)

@@ -1,13 +1,13 @@
 """One pass over a scene, for what no single tile can know."""
 
 import math
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 import torch
 from torch.nn import functional
 
-from mvmiss.base.errors import InputError
 from mvmiss.cubes.completion.junk import junk_bands
 from mvmiss.cubes.completion.methods.interpolate import spread
 from mvmiss.cubes.cube import Source
@@ -21,18 +21,18 @@ FULL_PIXELS, FULL_BANDS = 0.1, 0.9  # and it needs this share of the pixels to h
 
 
 class Survey:
-    """`down` and `across` are the tiles' spans."""
+    """The tiles start at the rows `tops` and the columns `lefts`."""
 
-    def __init__(self, source: Source, down: list[slice], across: list[slice]) -> None:
+    def __init__(self, source: Source, tops: Sequence[int] = (0,), lefts: Sequence[int] = (0,)) -> None:
         height, width, bands = source.shape
         self.seen = np.empty((height, width), bool)
         """Per pixel: observed in any band."""
-        self.tile_counts = np.zeros((len(down), len(across), bands), int)
+        self.tile_counts = np.zeros((len(tops), len(lefts), bands), int)
         """Observations of each band from a tile's start up to the next tile's."""
         self.low, self.high = np.full((2, bands), np.nan)
         self.sample = np.full((1, 1, bands), np.nan)
         """The window with the most observations."""
-        self._tops, self._lefts = ([span.start for span in spans] for spans in (down, across))
+        self.tops, self.lefts = tops, lefts
         self._cell = -(-max(height, width) // OVERVIEW_SIDE)
         self._sums, self._weights = np.zeros((2, -(-height // self._cell), -(-width // self._cell), bands))
         self._pixels_by_bands = np.zeros(bands + 1, int)
@@ -42,8 +42,6 @@ class Survey:
             self._add(rows, measurements(source, rows))
         self.counts = self.tile_counts.sum((0, 1))
         self.dtype = self.sample.dtype
-        if not self.counts.any():
-            raise InputError(f"{source.name} has no observed entry, so there is nothing to complete it from.")
 
     def _add(self, rows: slice, values: np.ndarray) -> None:
         observed = ~np.isnan(values)
@@ -60,7 +58,7 @@ class Survey:
         self._keep_densest(values, per_pixel)
 
         row = rows.start + np.arange(len(values))
-        _add_up(self.tile_counts, observed, np.searchsorted(self._tops, row, "right") - 1, self._lefts)
+        _add_up(self.tile_counts, observed, np.searchsorted(self.tops, row, "right") - 1, self.lefts)
         cells = row // self._cell, list(range(0, values.shape[1], self._cell))
         _add_up(self._weights, observed, *cells)
         _add_up(self._sums, np.where(observed, values, 0), *cells)
@@ -112,7 +110,7 @@ class Survey:
         return fine[0].permute(1, 2, 0).numpy()
 
 
-def _add_up(totals: np.ndarray, strip: np.ndarray, cell_of_row: np.ndarray, lefts: list[int]) -> None:
+def _add_up(totals: np.ndarray, strip: np.ndarray, cell_of_row: np.ndarray, lefts: Sequence[int]) -> None:
     for cell in np.unique(cell_of_row):
         first, last = np.flatnonzero(cell_of_row == cell)[[0, -1]]
         totals[cell] += np.add.reduceat(strip[first : last + 1].sum(0, totals.dtype), lefts)

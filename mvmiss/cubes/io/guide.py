@@ -23,7 +23,13 @@ MOST_GUIDES = 24  # two years of monthly dates; the time grows with the square o
 
 
 def open_guides(
-    guides: Guides, scene: Source, variable: str | None, axes: Axes, bands: Bands, mask: AnyMask, nodata: NoData
+    guides: Guides,
+    scene: Source,
+    variable: str | None = None,
+    axes: Axes = None,
+    bands: Bands = None,
+    mask: AnyMask = None,
+    nodata: NoData = None,
 ) -> list[Source]:
     """A guide of the scene's own layout is read with its options, but for a mask that is no band."""
     listed = [] if guides is None else list(guides) if _is_several(guides) else [guides]  # type: ignore[arg-type]

@@ -17,6 +17,7 @@ LEAST_JUDGED, MOST_JUDGED = 20, 30_000  # entries: in all, and of one copy
 RIDGE = 0.02  # of each candidate's energy; candidates are much alike, and their weights would cancel
 WEIGHT_RANGE = -0.5, 1.0  # more would extrapolate from the trial's ground to other ground
 LOUDEST = 30.0  # times the mean; a larger squared error counts as this much in the weights
+OTHER_GROUND = 0.15  # the relative error of a variance that comes of the gaps' lying on other ground than the copies
 REGION = 16  # pixels a side; errors further apart count as independent
 
 
@@ -169,7 +170,8 @@ def learn(records: list[Record]) -> Lesson | None:
     # Errors go together within a region, and within a whole copy if that is one large hole.
     by_chance = max(np.square(np.bincount(groups, excess)).sum() for groups in (regions, copies))
     # The real gaps vary by chance as a single copy does, and the trial's own chance adds to that.
-    lesson.standard_error = float(np.sqrt((1 + len(records)) * by_chance) / (squares.sum() or 1))
+    of_chance = np.sqrt((1 + len(records)) * by_chance) / (squares.sum() or 1)
+    lesson.standard_error = float(np.hypot(of_chance, OTHER_GROUND))
     return lesson
 
 
