@@ -47,7 +47,7 @@ def open_guides(
             layout = {"axes": axes}
         source = read(**layout | options) if _is_alike(partial(read, **layout), scene) else read()
         if not source.files:
-            source.name = f"array {number}"
+            source.name = f"number {number}"
         opened.append(on_grid_of(source, scene))
     return opened
 
