@@ -21,7 +21,7 @@ from mvmiss.cubes.classification import validation
 from mvmiss.cubes.classification.splits import SPLITS, labels_at
 from mvmiss.cubes.masks import at_random, hide, wedges
 from mvmiss.datasets.indian_pines import load_indian_pines
-from mvmiss.study.statistics import calibration_error
+from mvmiss.views.metrics import calibration_error
 
 SEEDS = {"0 to 4": range(5), "fresh": range(301, 306)}
 

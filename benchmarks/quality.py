@@ -13,9 +13,9 @@ from benchmarks import inputs
 from benchmarks.measure import CLI, Row, command, empty_cache
 from mvmiss.cubes.masks import PATTERNS, hide
 from mvmiss.cubes.metrics import psnr, relative_error
-from mvmiss.study.statistics import calibration_error
 from mvmiss.views.data.dataset import Dataset
 from mvmiss.views.data.splits import hide_views, view_sets
+from mvmiss.views.metrics import calibration_error
 
 SEEDS = (0, 11, 12, 13)
 

@@ -16,7 +16,7 @@ from mvmiss.cubes.io.write import writer
 from mvmiss.cubes.masks import hide
 from mvmiss.study import gap_peers as peers
 
-FRESH = (21, 22, 23)
+FRESH = (41, 42, 43)
 CASES = [
     *[(scene, "wedges") for scene in ("Chiapas", "Olinda")],
     ("Chiapas", "clouds"),

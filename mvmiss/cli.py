@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import sys
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,8 @@ def run(command: click.Command) -> None:
     """Run a command, with one line and a non-zero status for whatever the user can mend."""
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # a job's end then clears up, like Ctrl-C
     try:
-        with memory_errors():
+        with memory_errors(), warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: click.echo(f"Warning: {message}", err=True)
             sys.exit(command.main(standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:
         sys.exit(error.format_message())
@@ -193,51 +195,91 @@ def classify(**options: Any) -> None:
     click.echo(classify_file(**settings).report)
 
 
+def _view_options(command: Callable[..., None]) -> Callable[..., None]:
+    """How a multi-view set is read: the parameters of `_read`."""
+    views = click.option("--views", metavar="A,B", help="Use only these views.")
+    columns = click.option(
+        "--columns", multiple=True, metavar="VIEW=a,b*", help="A view of features from a manifest's columns."
+    )
+    return views(columns(command))
+
+
 @mvmiss.command()
 @click.argument("data", type=PATH)
 @click.option("-o", "--output", type=PATH, required=True, help="The folder to save the model in.")
 @click.option("--fast", is_flag=True, help="Use a small backbone: several times quicker, a little less accurate.")
+@click.option("--features", metavar="NAME", help="auto (the default), fast, plain, or any timm model.")
+@click.option(
+    "--image-size", type=int, metavar="PIXELS", help="Resize to this, and not to their own size within 64 to 224."
+)
 @click.option("--fusion", type=click.Choice(["auto", "retrieval", "none"]), default="auto")
-@click.option("--views", metavar="A,B", help="Use only these views.")
-@click.option("--bands", multiple=True, metavar="VIEW=4,3,2", help="The bands, from 1, of a view with over three.")
+@click.option("--bands", multiple=True, metavar="VIEW=4,3,2", help="Use only these bands, from 1, of a view.")
 @click.option("--overwrite", is_flag=True, help="Replace an existing model.")
 @click.option("--seed", type=click.IntRange(0), default=0)
+@_view_options
 @_scheduler
 def fit(
     data: Path,
     output: Path,
     fast: bool,
+    features: str | None,
+    image_size: int | None,
     fusion: str,
-    views: str | None,
     bands: tuple[str, ...],
     overwrite: bool,
     seed: int,
+    **reading: Any,
 ) -> None:
     """Learn from <view>/<class>/<id> folders, or a manifest."""
     from mvmiss.views.estimator.classifier import MissingViewClassifier
     from mvmiss.views.estimator.storage import check_target
 
+    if fast and features:
+        raise InputError("--fast is short for --features fast. Give one of the two.")
     check_target(output, overwrite)
-    dataset = _read(data, views)
+    dataset = _read(data, **reading)
     chosen = {view: _integers(numbers) for view, _, numbers in (text.rpartition("=") for text in bands)}
-    model = MissingViewClassifier(fusion, features="fast" if fast else "auto", bands=chosen or None, random_state=seed)
+    features = features or ("fast" if fast else "auto")
+    model = MissingViewClassifier(
+        fusion, features=features, image_size=image_size, bands=chosen or None, random_state=seed
+    )
     model.fit(dataset.X, dataset.y).save(output, overwrite=overwrite)
-    click.echo(f"{len(dataset.y)} samples in {len(model.classes_)} classes. Cross-validated, by the available views:")
-    click.echo(model.cv_scores_.to_string(index=False, float_format="%.3f"))
+    click.echo(model.notes_[-1])
+    click.echo(
+        f"{len(model.folds_)} samples in {len(model.classes_)} classes. Cross-validated, by the available views:"
+    )
+    click.echo(model.cv_scores_.to_string(index=False, float_format="%.3f", na_rep="none"))
     click.echo(f"Weight of retrieved views: {model.combiner_.weight:g}. Saved {output}.")
 
 
 @mvmiss.command()
 @click.argument("folder", metavar="MODEL", type=PATH)
 @click.argument("data", type=PATH)
+@click.option("-o", "--output", type=PATH, default="evaluation", help="The folder for the CSV files and the figure.")
+@_view_options
+@_scheduler
+def evaluate(folder: Path, data: Path, output: Path, **reading: Any) -> None:
+    """Score a model on labelled samples that it has not seen."""
+    from mvmiss.reporting.evaluation import FILES, write
+    from mvmiss.views.estimator import evaluation
+    from mvmiss.views.estimator.classifier import MissingViewClassifier
+
+    model, dataset = MissingViewClassifier.load(folder), _read(data, **reading)
+    files.protect([*folder.iterdir(), *dataset.files()], [output / name for name in FILES])
+    click.echo(found := evaluation.evaluate(model, dataset))
+    write(found, output)
+    click.echo(f"Wrote {', '.join(FILES)} to {output}.")
+
+
+@mvmiss.command()
+@click.argument("folder", metavar="MODEL", type=PATH)
+@click.argument("data", type=PATH)
 @click.option("-o", "--output", type=PATH, required=True, help="The CSV to write.")
-@click.option("--views", metavar="A,B", help="Use only these views.")
 @click.option("--page", type=PATH, help="Write an HTML page of the images that stood in for missing views.")
 @click.option("--training", type=PATH, help="The data that the model was fitted on, for --page.")
+@_view_options
 @_scheduler
-def predict(
-    folder: Path, data: Path, output: Path, views: str | None, page: Path | None, training: Path | None
-) -> None:
+def predict(folder: Path, data: Path, output: Path, page: Path | None, training: Path | None, **reading: Any) -> None:
     """Classify <view>/<id> folders, labelled ones, or a manifest."""
     from mvmiss.base.spreadsheet import write_csv
     from mvmiss.views.estimator.classifier import MissingViewClassifier
@@ -248,7 +290,10 @@ def predict(
             "A model holds no images, so --page needs them: add --training with the data it was fitted on."
         )
     model = MissingViewClassifier.load(folder)
-    datasets = [_read(data, views), *([_read(training, ",".join(model.views_))] if training else [])]
+    datasets = [
+        _read(data, **reading),
+        *([_read(training, ",".join(model.views_), reading["columns"])] if training else []),
+    ]
     inputs = [*folder.iterdir(), *(path for dataset in datasets for path in dataset.files())]
     files.protect(inputs, filter(None, (output, page)))
     write_csv(table := model.predict_table(datasets[0].X), output)
@@ -258,10 +303,13 @@ def predict(
         click.echo(f"Wrote {page}.")
 
 
-def _read(path: Path, views: str | None) -> Any:
+def _read(path: Path, views: str | None, columns: tuple[str, ...]) -> Any:
     from mvmiss.views.data.read import read_views
 
-    dataset = read_views(path, views.split(",") if views else None)
+    if not all("=" in text for text in columns):
+        raise InputError("--columns names a view and then its columns, such as --columns 'spectra=b*'.")
+    named = {view: names for view, _, names in (text.partition("=") for text in columns)}
+    dataset = read_views(path, views.split(",") if views else None, columns=named)
     for note in dataset.notes:
         click.echo(note, err=True)
     return dataset

@@ -88,16 +88,3 @@ def paired_t_test(first: ArrayLike, second: ArrayLike) -> float:
     return (
         float(stats.ttest_1samp(differences, 0).pvalue) if np.ptp(differences) > 1e-12 else float(not differences.any())
     )
-
-
-def reliability(confidence: ArrayLike, right: ArrayLike, bins: int = 10) -> pd.DataFrame:
-    """Mean confidence, accuracy and count in equal bins of confidence."""
-    rows = pd.DataFrame({"confidence": np.asarray(confidence), "accuracy": np.asarray(right, float)})
-    grouped = rows.groupby((rows.confidence * bins).astype(int).clip(upper=bins - 1).rename("bin"))
-    return grouped.mean().assign(samples=grouped.size())
-
-
-def calibration_error(confidence: ArrayLike, right: ArrayLike) -> float:
-    """ECE = Σ_b (n_b / n) |accuracy_b − confidence_b| (Guo et al. 2017)."""
-    table = reliability(confidence, right)
-    return float(np.average((table.accuracy - table.confidence).abs(), weights=table.samples))

@@ -17,10 +17,11 @@ from mvmiss.base.cache import cached
 from mvmiss.base.errors import InputError, listing
 from mvmiss.datasets import earth
 from mvmiss.study.statistics import jackknife
+from mvmiss.views.data.checking import BandChoice
 from mvmiss.views.data.dataset import Dataset
 from mvmiss.views.data.pictures import render
 from mvmiss.views.data.read import read_views
-from mvmiss.views.data.samples import BandChoice, Samples, prepare
+from mvmiss.views.data.samples import Samples, prepare
 from mvmiss.views.data.splits import Fold, given_fold, make_folds, view_sets
 from mvmiss.views.estimator.classifier import MissingViewClassifier
 from mvmiss.views.estimator.feature_sets import describe
@@ -174,6 +175,14 @@ def load_study(
         note = f"{(~whole).sum()} samples lack a view. The paper's protocol cannot use them; `mvmiss fit` does."
         dataset.notes.append(note)
     samples = prepare(dataset.X[whole], dataset.y[whole], bands=bands)
+    if others := {view: kind for view, kind in samples.kinds.items() if kind[:2] != (True, 3)}:
+        view, kind = next(iter(others.items()))
+        raise InputError(
+            f"The view {view} holds {kind}, but the paper's networks take three bands. Choose them with "
+            f"SET='bands.{view}=[4,3,2]'. `mvmiss fit` takes any bands, and vectors."
+        )
+    if samples.notes:
+        raise InputError(f"{' '.join(samples.notes)} The paper's protocol needs every view: remove those samples.")
     if dataset.parts is None:
         splits = make_folds(samples.y, samples.groups, seed)
     else:

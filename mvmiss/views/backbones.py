@@ -28,15 +28,22 @@ class Backbone(NamedTuple):
         return self.name, self.size, digest(self.name, self.size)
 
 
-def check_name(name: str) -> str:
-    """The architecture behind a backbone's name."""
+def _architecture(name: str) -> str:
+    return "resnet50" if name == SWAV else name.partition("@")[0].removeprefix("timm/")
+
+
+def is_known(name: str) -> bool:
     import timm
 
-    whole, at, stage = name.partition("@")
-    architecture = "resnet50" if name == SWAV else whole.removeprefix("timm/")
-    if not timm.is_model(architecture) or (at and not stage.isdigit()):
+    _, at, stage = name.partition("@")
+    return timm.is_model(_architecture(name)) and (not at or stage.isdigit())
+
+
+def check_name(name: str) -> str:
+    """The architecture behind a backbone's name."""
+    if not is_known(name):
         raise InputError(f"{name!r} is not a timm model. Choose one of `timm.list_models(pretrained=True)`.")
-    return architecture
+    return _architecture(name)
 
 
 def create(name: str, size: int, pretrained: bool = True) -> nn.Module:
@@ -60,7 +67,13 @@ def create(name: str, size: int, pretrained: bool = True) -> nn.Module:
     except Exception as error:
         cause = " ".join(f"{type(error).__name__}: {error}".split())[:300]
         raise InputError(f"The weights of {name} cannot be loaded ({cause}). {_remedy(error)}") from error
-    return model.to(device()).to(memory_format=torch.channels_last).eval()
+    model = model.to(device()).to(memory_format=torch.channels_last).eval()
+    try:
+        with torch.no_grad():
+            model(torch.zeros(1, 3, *[input_size(name, size)] * 2, device=device()))
+    except (RuntimeError, AssertionError) as error:
+        raise InputError(f"{name} cannot take images of {size} pixels ({error}). Give another image_size.") from error
+    return model
 
 
 class _UpToStage(nn.Module):

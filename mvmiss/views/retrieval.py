@@ -3,11 +3,13 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+import torch
 from sklearn.metrics.pairwise import cosine_distances
 
 ByView = Mapping[str, np.ndarray]
 NOTHING = -1
 """Fills a ranking where the gallery has run out."""
+_PAIRS_AT_ONCE = 2**24
 
 
 def rank(queries: np.ndarray, gallery: np.ndarray, k: int, barred: np.ndarray | None = None) -> np.ndarray:
@@ -36,3 +38,19 @@ def retrieve(
     same_group = groups[queries, None] == groups[gallery]
     order = rank(query, embeddings[missing][gallery], k, same_group)
     return np.where(order == NOTHING, NOTHING, gallery[order])
+
+
+def nearest(
+    queries: np.ndarray, gallery: np.ndarray, k: int, groups: tuple[np.ndarray, np.ndarray] | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """For unit vectors, each query's k most similar gallery rows, and their cosines. It works in bounded memory.
+
+    With the `groups` of both sides, a query's own group comes last, at a cosine of −1.
+    """
+    step, found = max(1, _PAIRS_AT_ONCE // len(gallery)), []
+    for start in range(0, len(queries), step):
+        cosines = torch.from_numpy(queries[start : start + step]).float() @ torch.from_numpy(gallery).float().T
+        if groups:
+            cosines.masked_fill_(torch.from_numpy(groups[0][start : start + step, None] == groups[1]), -1)
+        found.append(cosines.topk(min(k, len(gallery))))
+    return np.vstack([part.indices for part in found]), np.vstack([part.values for part in found])

@@ -3,6 +3,7 @@ import pytest
 from scipy import stats
 
 from mvmiss.study import statistics
+from mvmiss.views.metrics import calibration_error
 
 
 def test_the_paired_test():
@@ -12,7 +13,7 @@ def test_the_paired_test():
 
 
 def test_calibration_error_by_hand():
-    error = statistics.calibration_error([1.0, 0.9, 0.65, 0.65, 0.65], [1, 1, 1, 0, 0])
+    error = calibration_error([1.0, 0.9, 0.65, 0.65, 0.65], [1, 1, 1, 0, 0])
     assert error == pytest.approx(2 / 5 * 0.05 + 3 / 5 * (0.65 - 1 / 3))
 
 

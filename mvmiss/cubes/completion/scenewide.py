@@ -88,7 +88,7 @@ class Scenewide:
         others = [spectra for other, spectra in self.spectra.items() if other != key]
         if others and key not in self._lent:
             pool = np.vstack(others)
-            self._lent[key] = pool[fullest(pool, len(self.bands), SAMPLE // 2, np.random.default_rng(self.seed))]
+            self._lent[key] = pool[fullest(pool, len(self.bands), SAMPLE, np.random.default_rng(self.seed))]
         return self._lent.get(key)
 
     def _run_trial(self) -> None:
@@ -150,7 +150,7 @@ def _in_proportion(amounts: np.ndarray, count: int) -> list[int]:
 def _spectra_of(tile: Tile, seed: int) -> np.ndarray:
     cube = tile.with_guides(steps.fill_scattered(tile, tile.shaped_gaps(), seed)[0])
     spectra = cube.reshape(-1, cube.shape[2])
-    return spectra[fullest(spectra, tile.cube.shape[2], SAMPLE // 2, np.random.default_rng(seed))]
+    return spectra[fullest(spectra, tile.cube.shape[2], SAMPLE, np.random.default_rng(seed))]
 
 
 def _share_from_afar(seen: np.ndarray) -> np.ndarray:

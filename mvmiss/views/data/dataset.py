@@ -1,11 +1,17 @@
 """A multi-view data set as files and labels, before any image is opened."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
 
 GROUP = "group"
+
+
+def files_in(cells: Iterable[object]) -> list[Path]:
+    items = (item for cell in cells for item in (cell if isinstance(cell, list) else [cell]))
+    return [Path(item) for item in items if isinstance(item, str | Path)]
 
 
 @dataclass
@@ -26,7 +32,7 @@ class Dataset:
         self.paths = self.paths.astype(object).where(self.paths.notna(), None)
 
     def files(self) -> list[Path]:
-        return [Path(cell) for cell in (self.manifest, *self.paths.to_numpy().flat) if isinstance(cell, str | Path)]
+        return files_in([self.manifest, *self.paths.to_numpy().flat])
 
     @property
     def X(self) -> pd.DataFrame:

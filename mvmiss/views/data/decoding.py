@@ -1,4 +1,4 @@
-"""An image, in a file or in memory, as the picture that a viewer shows."""
+"""An image or a vector, in a file or in memory, as an array. A picture comes as a viewer shows it."""
 
 import functools
 from pathlib import Path
@@ -10,6 +10,7 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from mvmiss.base.errors import InputError
 
 MOST_PIXELS = 2**27
+MOST_WIDTH = 2**14  # bands of an image, or values of a vector; a network's embedding has a few thousand
 Bands = tuple[int, ...] | None
 # For each EXIF orientation: quarter turns anticlockwise, after a mirroring or not.
 _UPRIGHT = {2: (0, True), 3: (2, False), 4: (2, True), 5: (1, True), 6: (3, False), 7: (3, True), 8: (1, False)}
@@ -25,20 +26,28 @@ def suffixes() -> dict[str, str]:
 
 
 def is_image_name(name: str | Path) -> bool:
-    return Path(name).suffix.lower() in suffixes()
+    return Path(name).suffix.lower() in (*suffixes(), ".npy")
+
+
+def is_tiff(name: str | Path) -> bool:
+    return Path(name).suffix.lower() in _TIFF
 
 
 def decode(source: str | np.ndarray, bands: Bands = None) -> np.ndarray:
-    """Rows × columns × 3: uint8 from an 8-bit image, otherwise float32 as stored, with NaN where transparent.
+    """Rows × columns × bands, with grey as three; or a vector. uint8 stays, and all else is float32 with NaN if masked.
 
-    `bands` are those to show as red, green and blue, or one for grey, counted from 1.
+    `bands` are those to keep, counted from 1.
     """
     if isinstance(source, np.ndarray):
+        if source.ndim == 1:
+            return _as_float(source[_choose("A vector", list(range(len(source))), bands)])
         array = np.ma.atleast_3d(source) if np.ma.isMaskedArray(source) else np.atleast_3d(source)
-        return _as_rgb(array[..., _choose("An image array", list(range(array.shape[2])), bands)])
+        return _as_image(array[..., _choose("An image array", list(range(array.shape[2])), bands)])
     path = Path(source)
     if not path.is_file():
         raise InputError(f"{path} does not exist.")
+    if path.suffix.lower() == ".npy":
+        return decode(_from_npy(path), bands)
     try:
         with Image.open(path, formats=list(dict.fromkeys(suffixes().values()))) as image:
             _check_size(path, image.size)
@@ -61,6 +70,16 @@ def decode(source: str | np.ndarray, bands: Bands = None) -> np.ndarray:
         raise InputError(f"{path} cannot be decoded ({error}).") from error
 
 
+def _from_npy(path: Path) -> np.ndarray:
+    try:
+        stored = np.load(path, mmap_mode="r")
+        values = as_pixels(stored.reshape(-1) if stored.ndim == 2 and 1 in stored.shape else stored)
+    except (OSError, ValueError, EOFError, AttributeError, InputError) as error:
+        raise InputError(f"{path} is no array of numbers ({error}).") from error
+    _check_size(path, (len(values), values.shape[1] if values.ndim > 1 else 1))
+    return values
+
+
 def _needs_converting(image: Any) -> bool:
     """A palette, another colour space, or white as zero, which GDAL would hand over as stored."""
     white_is_zero = image.format == "TIFF" and image.tag_v2.get(ExifTags.Base.PhotometricInterpretation) == 0
@@ -73,6 +92,8 @@ def shown(image: Image.Image, bands: Bands = None) -> np.ndarray:
     upright = ImageOps.exif_transpose(image)
     if bands and upright.mode in ("RGBA", "LA") and (len(upright.mode) in bands or image.format == "TIFF"):
         return np.asarray(upright)
+    if upright.has_transparency_data and not upright.convert("RGBA").getchannel("A").getbbox():
+        return np.zeros((upright.height, upright.width, 3), np.uint8)  # nothing to see: a missing view
     if upright.has_transparency_data:
         upright = Image.alpha_composite(Image.new("RGBA", upright.size, "white"), upright.convert("RGBA"))
     return np.asarray(upright if upright.mode[0] in "IF" else upright.convert("RGB"))
@@ -120,34 +141,38 @@ def _through_gdal(path: Path, bands: Bands) -> np.ndarray:
         alpha = None if alpha in (bands or ()) else alpha
         colours = [band for band in file.indexes if bands or band != alpha]
         chosen = _choose(str(path), colours, bands)
-        deep = file.dtypes[0] != "uint8"
         by_alpha = "alpha" in {flag.name for flag in file.mask_flag_enums[0]}
-        pixels = file.read(chosen, masked=deep and not by_alpha).transpose(1, 2, 0)
+        pixels = file.read(chosen, masked=not by_alpha).transpose(1, 2, 0)
         opacity = file.read(alpha)[..., None] if alpha else None
-    if opacity is not None and deep:
+    if opacity is not None:
         pixels = np.ma.masked_where(np.broadcast_to(opacity == 0, pixels.shape), pixels)
-    elif opacity is not None:
-        pixels = (255 - (255 - pixels) * (opacity / 255)).round().astype(np.uint8)
-    return _as_rgb(pixels)
+    return _as_image(pixels)
 
 
 def _choose(name: str, present: list[int], bands: Bands) -> list[int]:
-    if not bands:
-        if len(present) in (1, 3):
-            return present
-        raise InputError(
-            f"{name} has {len(present)} bands. Choose three, from 1: --bands VIEW=4,3,2 (bands={{'VIEW': [4, 3, 2]}})."
-        )
-    if len(bands) not in (1, 3) or not 1 <= min(bands) <= max(bands) <= len(present):
-        raise InputError(f"{name} has bands 1 to {len(present)}. Choose one or three of those, not {list(bands)}.")
-    return [present[band - 1] for band in bands]
+    if bands and not 1 <= min(bands) <= max(bands) <= len(present):
+        raise InputError(f"{name} has bands 1 to {len(present)}, and not all of {list(bands)}.")
+    chosen = [present[band - 1] for band in bands] if bands else present
+    if len(chosen) > MOST_WIDTH:
+        raise InputError(f"{name} has {len(chosen):,} bands or values, past the limit of {MOST_WIDTH:,}.")
+    return chosen
 
 
-def _as_rgb(pixels: np.ndarray) -> np.ndarray:
+def _as_float(values: np.ndarray) -> np.ndarray:
+    floats = np.array(np.ma.filled(values.astype(np.float32), np.nan))
+    floats[np.isinf(floats)] = np.nan
+    return floats
+
+
+def _as_image(pixels: np.ndarray) -> np.ndarray:
+    """Eight bits have no NaN, so a masked pixel gets the mean colour. A nodata of 0 in one band is just dark."""
     if pixels.dtype != np.uint8:
-        pixels = np.ma.filled(pixels.astype(np.float32), np.nan)
-        pixels[np.isinf(pixels)] = np.nan
-    return np.ma.filled(pixels, 255).repeat(3 // pixels.shape[2], 2)
+        pixels = _as_float(pixels)
+    elif np.ma.is_masked(pixels):
+        pixels, masked = np.array(np.ma.getdata(pixels)), np.ma.getmaskarray(pixels).all(2)
+        pixels[masked] = 0 if masked.all() else pixels[~masked].mean(0).round()
+    pixels = np.ma.getdata(pixels)
+    return pixels.repeat(3, 2) if pixels.shape[2] == 1 else pixels
 
 
 def _check_size(path: Path, size: tuple[int, int]) -> None:

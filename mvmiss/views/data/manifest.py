@@ -1,11 +1,14 @@
 """A CSV with the columns id, label, optionally group, and one of paths per view."""
 
 import csv
+import fnmatch
 import io
 import os
 import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from mvmiss.base.errors import InputError, listing
@@ -16,16 +19,19 @@ from mvmiss.views.data.decoding import is_image_name
 from mvmiss.views.data.folders import plain, view_name
 
 _AGAIN = ", again in column "
+_NO_NUMBER = ("na", "nan", "n/a", "#n/a", "null", "none", "-")
+Columns = Mapping[str, str | Sequence[str]] | None
 
 
-def read_manifest(path: Path) -> Dataset:
+def read_manifest(path: Path, columns: Columns = None) -> Dataset:
     table = _read_table(path)
+    vectors = _vectors(path, table, columns or {})
     if (blank := table.id.isna()).any():
         raise InputError(f"{path}, line {table.index[blank][0]}: the id is empty. Give every sample one.")
     if (twice := table.id.duplicated(keep=False)).any():
         name = table.id[twice].iloc[0]
         raise InputError(f"{path}: the id {name!r} is repeated, on lines {listing(table.index[table.id == name])}.")
-    table = table.set_index("id")
+    table, vectors = table.set_index("id"), vectors.set_axis(pd.Index(table.id))
     y = table.pop("label") if "label" in table else pd.Series(None, table.index, object)
     groups = table.pop(GROUP) if GROUP in table else None
     for what, names in (("class", y), (GROUP, groups)):
@@ -36,26 +42,87 @@ def read_manifest(path: Path) -> Dataset:
             )
     notes = [f"Left out the column {name!r}, which is empty." for name in table if table[name].isna().all()]
     table = table.dropna(axis=1, how="all")
-    paths = table.map(lambda cell: str(path.absolute().parent / as_path(cell.replace("\\", "/"))), "ignore")
-    if others := [name for name in table if not _names_images(table[name].dropna(), paths[name].dropna())]:
-        notes.append(f"Left out these columns, which name no image: {listing(map(repr, others), 20)}.")
-    paths = paths.drop(columns=others)
+    items = table.map(lambda cell: _items(path, cell), "ignore")
+    paths = items.map(lambda listed: _one_or_all([_resolved(path, item) for item in listed]), "ignore")
+    if others := [name for name in table if not _names_images(path, items[name].dropna().explode())]:
+        numeric = any(_numbers(table[name].dropna()).notna().all() for name in others)
+        hint = " Columns of numbers make a view with --columns VIEW=A,B (columns=…)." * numeric
+        notes.append(f"Left out these columns, which name no image: {listing(map(repr, others), 20)}.{hint}")
+    if clashing := set(vectors) & (set(paths) - set(others)):
+        raise InputError(f"{path} already has a view {listing(clashing)}. Give the columns' view another name.")
+    paths = pd.concat([paths.drop(columns=others), vectors], axis=1)
     for name in table:
         first, again, _ = name.partition(_AGAIN)
         if again and (name in paths or first in ("id", "label", GROUP)):
             raise InputError(f"{path}: the column {first!r} is repeated in the header.")
     if paths.empty:
-        raise InputError(f"{path} names no image. It needs a row per sample and a column of paths per view.")
+        raise InputError(
+            f"{path} names no image. It needs a row per sample and a column of paths per view, "
+            "or --columns VIEW=A,B for columns of numbers."
+        )
     name = path.absolute().parent.name if path.stem.lower() == "manifest" else path.stem
     return Dataset(name, paths.sort_index(axis=1), y, groups, notes, manifest=path)
 
 
-def _names_images(cells: pd.Series, paths: pd.Series) -> bool:
+def _resolved(manifest: Path, item: str) -> str:
+    return str(manifest.absolute().parent / as_path(item.replace("\\", "/")))
+
+
+def _items(manifest: Path, cell: str) -> list[str]:
+    """A cell may list several images. A file's own name may hold a separator too."""
+    items = [item.strip() for item in re.split(r"[;|,\n]", cell) if item.strip()]
+    is_list = items and all(map(is_image_name, items)) and (len(items) == 1 or not _is_file(manifest, cell))
+    return items if is_list else [cell]
+
+
+def _one_or_all(items: list[str]) -> str | list[str]:
+    return items[0] if len(items) == 1 else items
+
+
+def _is_file(manifest: Path, item: str) -> bool:
+    return os.path.isfile(_resolved(manifest, item))  # noqa: PTH113 (a remark may be too long for a name)
+
+
+def _names_images(manifest: Path, cells: pd.Series) -> bool:
     """Whether most cells name a file, or are meant to: a view whose paths are all wrong must not pass for remarks."""
     looks_like_image = cells.map(
         lambda cell: is_image_name(cell) and re.search(r"[/\\]", cell) and "://" not in cell
     ).astype(bool)
-    return looks_like_image.mean() >= 0.5 or paths.map(os.path.isfile).mean() >= 0.5
+    return looks_like_image.mean() >= 0.5 or cells.map(lambda cell: _is_file(manifest, cell)).mean() >= 0.5
+
+
+def _numbers(cells: pd.Series) -> pd.Series:
+    """With a decimal point or comma. NaN for anything else, also a comma that could be one of thousands."""
+    text = cells.astype("string").str.replace("−", "-")
+    could_be_thousands = text.str.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}|[^,]*").all()
+    return pd.to_numeric(text if could_be_thousands else text.str.replace(",", "."), errors="coerce").astype(float)
+
+
+def _vectors(path: Path, table: pd.DataFrame, columns: Mapping[str, str | Sequence[str]]) -> pd.DataFrame:
+    """Take the named columns out of the table, as a view of vectors each. All cells empty is a missing view."""
+    views, free = {}, [name for name in table if name not in ("id", "label", GROUP)]
+    for view, patterns in columns.items():
+        names = []
+        for pattern in map(view_name, patterns.split(",") if isinstance(patterns, str) else patterns):
+            if not (found := [pattern] if pattern in free else fnmatch.filter(free, pattern)):
+                raise InputError(f"{path} has no column {pattern!r}. It has {listing(free, 20)}.")
+            names += sorted(found, key=_naturally)
+        if repeated := [name for name in free if _AGAIN in name and name.partition(_AGAIN)[0] in names]:
+            raise InputError(f"{path}: the column {repeated[0].partition(_AGAIN)[0]!r} is repeated in the header.")
+        cells = table[names].mask(table[names].map(lambda cell: cell.lower() in _NO_NUMBER, "ignore").eq(True))
+        numbers = cells.apply(_numbers)
+        for (line, name), cell in cells.where(numbers.isna()).stack().dropna().items():
+            raise InputError(
+                f"{path}, line {line}: {cell!r} in the column {name!r} is no plain number. Write it like 1234.5."
+            )
+        views[view_name(view)] = [None if np.isnan(row).all() else row for row in numbers.to_numpy()], names
+    table.drop(columns=[name for _, names in views.values() for name in names], inplace=True)
+    return pd.DataFrame({view: pd.Series(rows, table.index, object) for view, (rows, _) in views.items()}, table.index)
+
+
+def _naturally(name: str) -> list[str | int]:
+    """So that b2 comes before b10, wherever the columns stand."""
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", name))]
 
 
 def _read_table(path: Path) -> pd.DataFrame:

@@ -6,12 +6,14 @@ from pathlib import Path
 from mvmiss.base.errors import InputError, listing
 from mvmiss.base.files import AnyPath, as_path, entries
 from mvmiss.datasets import airound_cvbrct
-from mvmiss.views.data.dataset import Dataset
+from mvmiss.views.data.dataset import Dataset, files_in
 from mvmiss.views.data.folders import assemble, check_levels, scan, view_name
-from mvmiss.views.data.manifest import read_manifest
+from mvmiss.views.data.manifest import Columns, read_manifest
 
 
-def read_views(path: AnyPath, views: Sequence[str] | None = None, *, as_in_paper: bool = False) -> Dataset:
+def read_views(
+    path: AnyPath, views: Sequence[str] | None = None, *, columns: Columns = None, as_in_paper: bool = False
+) -> Dataset:
     """Read a manifest, a folder that holds `manifest.csv`, or <view>/<class>/<id> or <view>/<id> folders.
 
     Parameters
@@ -19,6 +21,8 @@ def read_views(path: AnyPath, views: Sequence[str] | None = None, *, as_in_paper
     path : path
     views : sequence of str, optional
         Keep only these views.
+    columns : dict, optional
+        Views of features from a manifest's columns of numbers, such as {"spectra": "b*", "lidar": ["height", "slope"]}.
     as_in_paper : bool
         Cut AiRound and CV-BrCT down to what the paper used.
 
@@ -42,7 +46,9 @@ def read_views(path: AnyPath, views: Sequence[str] | None = None, *, as_in_paper
         )
     manifests = [path] if path.is_file() else [p for p in entries(path) if p.name.lower() == "manifest.csv"]
     if manifests:
-        dataset = read_manifest(manifests[0])
+        dataset = read_manifest(manifests[0], columns)
+    elif columns:
+        raise InputError(f"{path} has no manifest, so it has no columns to make a view of.")
     else:
         dataset = airound_cvbrct.read_fold_folders(path) or _read_tree(path, as_in_paper)
     if views:
@@ -51,9 +57,10 @@ def read_views(path: AnyPath, views: Sequence[str] | None = None, *, as_in_paper
             raise InputError(f"{path} has no view {listing(unknown)}. Its views are {listing(dataset.paths)}.")
         dataset.paths = dataset.paths[sorted(set(wanted))]
     for view, column in dataset.paths.items():
-        if manifests and not any(Path(cell).is_file() for cell in column.dropna()):
+        named = files_in(column)
+        if manifests and named and not any(file.is_file() for file in named):
             raise InputError(
-                f"{manifests[0]}: no cell of the column {view!r} names a file, such as {column.dropna().iloc[0]}. "
+                f"{manifests[0]}: no cell of the column {view!r} names a file, such as {named[0]}. "
                 "Paths are relative to the manifest. Remove a column that is no view, or choose with --views."
             )
     return dataset

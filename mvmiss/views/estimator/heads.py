@@ -4,17 +4,22 @@ Which features are best depends on the data: objects want the last layer, terrai
 fitted out of fold, and the blend that predicts best is kept. A blend of linear maps is again one linear map.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import solve
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
+from mvmiss.views.estimator.description import TREES, Description
+
 PENALTIES = (0.01, 0.1, 1.0)
 """For features scaled to unit length."""
+SHARED = "object, all views"
+CLASS_SETS = 4  # that are left out in turn, to see what a new class looks like
 SHRINKAGE = 0.02  # draws the blend towards equal weights, which only matters for a few dozen samples
+_LEAST_WEIGHT = 1e-3  # on each ridge, so that their blend exists for the novelty even where only trees count
 _START_SUM = 6  # of the blend's weights; ridge scores differ by about 1 between classes, and log odds by about this
 
 
@@ -24,11 +29,39 @@ class Head:
     bias: np.ndarray
     limits: np.ndarray
     """Each feature's range in training. One that was nearly always 0 there must not decide an answer alone."""
+    amounts: np.ndarray = field(default_factory=lambda: np.array([1.0, 0.0]))
+    """The blend's total weight on the ridge regressions, and its weight on the trees' votes."""
 
-    def log_scores(self, features: np.ndarray) -> np.ndarray:
+    def scores(self, features: np.ndarray) -> np.ndarray:
         parts = np.array_split(features, len(features) // 4096 + 1)
-        scores = np.vstack([part.astype(np.float32).clip(*self.limits) @ self.weights for part in parts])
-        return log_softmax(scores + self.bias, axis=1)
+        return np.vstack([part.astype(np.float32).clip(*self.limits) @ self.weights for part in parts]) + self.bias
+
+
+class Task(NamedTuple):
+    """One view's training samples."""
+
+    seen: Description
+    choices: dict[str, slice]
+    y: np.ndarray
+    parts: np.ndarray
+    """Each sample's fold, and then its set of classes."""
+    judged: np.ndarray
+    votes: np.ndarray | None
+    """The trees', out of fold."""
+
+
+class Learnt(NamedTuple):
+    head: Head
+    logs: np.ndarray
+    """Out-of-fold log class scores."""
+    misfits: np.ndarray
+    """With the sample's fold left out, and with its set of classes."""
+    shares: dict[str, float]
+
+
+def misfit(scores: np.ndarray) -> np.ndarray:
+    """The squared distance of ridge scores from the nearest class's target."""
+    return np.square(scores).sum(-1) - 2 * scores.max(-1) + 1
 
 
 @dataclass
@@ -39,24 +72,24 @@ class _Ridges:
     weights: np.ndarray
     """Penalties × (columns + 1) × classes, on all rows. The last row is the intercept."""
     held_out: np.ndarray
-    """Penalties × rows × classes, each row from the fit that left its fold out."""
+    """Partitions × penalties × rows × classes, each row from the fit that left its part out."""
 
 
-def _ridges(features: np.ndarray, columns: slice, targets: np.ndarray, folds: np.ndarray) -> _Ridges:
-    """W = (XᵀX + αI)⁻¹XᵀY, through whichever Gram matrix is smaller. Every fold reuses that one matrix."""
+def _ridges(features: np.ndarray, columns: slice, targets: np.ndarray, partitions: np.ndarray) -> _Ridges:
+    """W = (XᵀX + αI)⁻¹XᵀY, through whichever Gram matrix is smaller. Every part reuses that one matrix."""
     width = features[:, columns].shape[1]
     x = np.ones((len(features), width + 1), np.float32)
     np.multiply(features[:, columns], width**-0.5, out=x[:, :-1], dtype=np.float32)
-    parts = [np.flatnonzero(folds == fold) for fold in np.unique(folds)]
-    held_out = np.empty((len(PENALTIES), *targets.shape), np.float32)
+    parts = [(way, np.flatnonzero(own == part)) for way, own in enumerate(partitions) for part in np.unique(own)]
+    held_out = np.empty((len(partitions), len(PENALTIES), *targets.shape), np.float32)
     if len(x) <= width:
         gram, weights = (x @ x.T).astype(float), []
-        for scores, penalty in zip(held_out, PENALTIES, strict=True):
+        for number, penalty in enumerate(PENALTIES):
             inverse = np.linalg.inv(gram + penalty * np.eye(len(x)))
             dual = inverse @ targets
             weights.append(x.T @ dual.astype(np.float32))
-            for rows in parts:  # leaving rows out, in closed form
-                scores[rows] = targets[rows] - np.linalg.solve(inverse[np.ix_(rows, rows)], dual[rows])
+            for way, rows in parts:  # leaving rows out, in closed form
+                held_out[way, number, rows] = targets[rows] - np.linalg.solve(inverse[np.ix_(rows, rows)], dual[rows])
     else:
 
         def moments(rows: np.ndarray) -> np.ndarray:
@@ -67,10 +100,11 @@ def _ridges(features: np.ndarray, columns: slice, targets: np.ndarray, folds: np
             gram, cross = np.hsplit(sums, [width + 1])
             return [solve(gram + p * np.eye(width + 1), cross, assume_a="pos").astype(np.float32) for p in PENALTIES]
 
-        each = [moments(rows) for rows in parts]
-        total = sum(each[1:], each[0])
-        for rows, own in zip(parts, each, strict=True):
-            held_out[:, rows] = x[rows] @ np.stack(fit(total - own))
+        for way in range(len(partitions)):
+            each = [(rows, moments(rows)) for its_way, rows in parts if its_way == way]
+            total = sum((own for _, own in each[1:]), each[0][1])
+            for rows, own in each:
+                held_out[way][:, rows] = x[rows] @ np.stack(fit(total - own))
         weights = fit(total)
     scaled = np.stack(weights)
     scaled[:, :-1] *= width**-0.5
@@ -95,50 +129,58 @@ def _blend(candidates: np.ndarray, y: np.ndarray) -> np.ndarray:
     return minimize(loss, start, jac=True, method="L-BFGS-B", bounds=[(0, None)] * count, tol=1e-6).x
 
 
-def fit_heads(
-    features: dict[str, np.ndarray],
-    rows: dict[str, np.ndarray],
-    y: np.ndarray,
-    folds: np.ndarray,
-    choices: Sequence[slice],
-    share: bool,
-) -> dict[str, tuple[Head, np.ndarray, np.ndarray]]:
-    """Per view: its head, out-of-fold log scores for its `rows`, and each choice's share of the blend.
+def fit_heads(tasks: dict[str, Task], classes: int) -> dict[str, Learnt]:
+    """The features are standardised in place.
 
-    With `share`, the first choice is also fitted on all views together, which helps where views look alike. The
-    features are standardised in place.
+    Where a network has several choices, the first is also fitted on all images of its width together, which helps
+    where views look alike.
     """
-    targets = np.eye(y.max() + 1, dtype=np.float32)[y]
-    moments = {view: _standardise_(table) for view, table in features.items()}
-    together = np.concatenate(list(rows.values()))
-    if share:
-        pooled = np.vstack([table[:, choices[0]] for table in features.values()])
-        shared = _ridges(pooled, slice(None), targets[together], folds[together])
-    fitted, offset = {}, 0
-    for view, table in features.items():
-        labels, fold = y[rows[view]], folds[rows[view]]
-        fits = [_ridges(table, columns, targets[rows[view]], fold) for columns in choices]
-        if share:
-            fits.append(_Ridges(choices[0], shared.weights, shared.held_out[:, offset : offset + len(table)]))
-            offset += len(table)
-        candidates = np.concatenate([fit.held_out for fit in fits], dtype=float)
-        fair = learnable(labels, fold)
-        held_out = np.empty(candidates.shape[1:])
-        for part in np.unique(fold % 5):  # the blend is cross-fitted too, so that these scores stay honest
-            inside = fold % 5 == part
-            held_out[inside] = np.tensordot(
-                _blend(candidates[:, fair & ~inside], labels[fair & ~inside]), candidates[:, inside], 1
-            )
-        blend = _blend(candidates[:, fair], labels[fair]).reshape(len(fits), -1)
-        weights, bias = np.zeros((table.shape[1], targets.shape[1])), np.zeros(targets.shape[1])
-        for fit, amounts in zip(fits, blend, strict=True):
-            mixed = np.tensordot(amounts, fit.weights, 1)
-            weights[fit.columns] += mixed[:-1]
-            bias += mixed[-1]
-        mean, spread, limits = moments[view]
-        head = Head((weights / spread[:, None]).astype(np.float32), bias - mean / spread @ weights, limits)
-        fitted[view] = head, log_softmax(held_out, axis=1), blend.sum(1) / (blend.sum() or 1)
-    return fitted
+    targets = {view: np.eye(classes, dtype=np.float32)[task.y] for view, task in tasks.items()}
+    moments = {view: _standardise_(task.seen.features) for view, task in tasks.items()}
+    fits = {
+        view: {name: _ridges(task.seen.features, own, targets[view], task.parts) for name, own in task.choices.items()}
+        for view, task in tasks.items()
+    }
+    firsts = {view: task.choices["object"] for view, task in tasks.items() if "all layers" in task.choices}
+    for width in {columns.stop - columns.start for columns in firsts.values()}:
+        alike = [view for view, columns in firsts.items() if columns.stop - columns.start == width]
+        if len(alike) > 1:
+            pooled = np.vstack([tasks[view].seen.features[:, firsts[view]] for view in alike])
+            parts = np.hstack([tasks[view].parts for view in alike])
+            shared = _ridges(pooled, slice(None), np.vstack([targets[view] for view in alike]), parts)
+            ends = np.cumsum([len(targets[view]) for view in alike])
+            for view, own in zip(alike, np.split(shared.held_out, ends[:-1], 2), strict=True):
+                fits[view][SHARED] = _Ridges(firsts[view], shared.weights, own)
+    return {view: _blend_into_head(task, fits[view], *moments[view]) for view, task in tasks.items()}
+
+
+def _blend_into_head(
+    task: Task, fits: dict[str, _Ridges], mean: np.ndarray, spread: np.ndarray, limits: np.ndarray
+) -> Learnt:
+    ridges, folds = np.concatenate([fit.held_out for fit in fits.values()], 1, dtype=float), task.parts[0]
+    candidates = ridges[0] if task.votes is None else np.concatenate([ridges[0], task.votes[None]])
+    fair = learnable(task.y, folds) & task.judged
+    held_out = np.empty(candidates.shape[1:])
+    for part in np.unique(folds % 5):  # the blend is cross-fitted too, so that these scores stay honest
+        inside = folds % 5 == part
+        blend = _blend(candidates[:, fair & ~inside], task.y[fair & ~inside])
+        held_out[inside] = np.tensordot(blend, candidates[:, inside], 1)
+
+    linear, of_trees = np.split(_blend(candidates[:, fair], task.y[fair]), [ridges.shape[1]])
+    linear += _LEAST_WEIGHT
+    weights, bias = np.zeros((len(mean), candidates.shape[2])), np.zeros(candidates.shape[2])
+    shares = {TREES: of_trees.sum()} if len(of_trees) else {}
+    for (name, fit), amounts in zip(fits.items(), linear.reshape(len(fits), -1), strict=True):
+        mixed = np.tensordot(amounts, fit.weights, 1)
+        weights[fit.columns] += mixed[:-1]
+        bias += mixed[-1]
+        shares[name] = amounts.sum()
+    totals = np.array([linear.sum(), of_trees.sum()])
+    head = Head((weights / spread[:, None]).astype(np.float32), bias - mean / spread @ weights, limits, totals)
+    misfits = misfit(np.tensordot(linear / totals[0], ridges, (0, 1)))
+    return Learnt(
+        head, log_softmax(held_out, axis=1), misfits, {n: share / totals.sum() for n, share in shares.items()}
+    )
 
 
 def learnable(y: np.ndarray, folds: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,18 @@ from safetensors import numpy as safetensors
 
 from mvmiss.base.errors import InputError
 from mvmiss.base.files import atomic, check_writable, entries
+from mvmiss.views.data.checking import Kind
 from mvmiss.views.estimator.evidence import Combiner
 from mvmiss.views.estimator.heads import Head
+from mvmiss.views.estimator.novelty import Familiarity
+from mvmiss.views.estimator.space import Projection
+from mvmiss.views.estimator.tabular import Forest, Kernel
+from mvmiss.views.estimator.view_model import ViewModel
 
 FORMAT = 2
 SETTINGS, WEIGHTS = "model.json", "weights.safetensors"
-_HEAD = ("weights", "bias", "limits")
+_PARTS = {"head": Head, "kernel": Kernel, "forest": Forest, "familiarity": Familiarity, "projection": Projection}
+"""Of a view's model. Each is a dataclass of arrays, stored as <view's number>.<part>.<field>."""
 
 
 def check_target(folder: Path, overwrite: bool) -> None:
@@ -44,7 +51,9 @@ def save(model: Any, folder: Path, overwrite: bool) -> None:
         "backbones": model.backbones_,
         "classes": model.classes_,
         "views": model.views_,
-        "scales": model.scales_,
+        "kinds": {view: kind._asdict() for view, kind in model.kinds_.items()},
+        "image_size": model.image_size_,
+        "notes": model.notes_,
         "overlap": combiner.overlap,
         "retrieval_weight": combiner.weight,
         "cv_scores": model.cv_scores_.to_dict("list"),
@@ -53,7 +62,11 @@ def save(model: Any, folder: Path, overwrite: bool) -> None:
     }
     arrays = {"counts": combiner.counts, "prior": combiner.prior}
     for index, view in enumerate(model.views_):
-        arrays |= {f"{index}.{name}": getattr(model.heads_[view], name) for name in _HEAD}
+        for name in _PARTS:
+            if part := getattr(model.models_[view], name):
+                arrays |= {f"{index}.{name}.{field.name}": getattr(part, field.name) for field in fields(part)}
+        if model.gallery_points_:
+            arrays[f"{index}.points"] = model.gallery_points_[index]
         arrays[f"{index}.gallery"] = combiner.galleries[index]
     weights = safetensors.save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
     settings["weights_sha256"] = hashlib.sha256(weights).hexdigest()
@@ -85,15 +98,17 @@ def load(model: Any, folder: Path) -> None:
         if version > 1 and hashlib.sha256(weights).hexdigest() != settings["weights_sha256"]:
             raise ValueError(f"{WEIGHTS} is not the file that was saved with {SETTINGS}")
         arrays = safetensors.load(weights)
-        model.backbones_ = settings["backbones"] if version > 1 else {}
+        if version == 1:
+            settings, arrays = _from_format_1(settings, arrays)
+        model.backbones_, model.image_size_, model.notes_ = (settings[n] for n in ("backbones", "image_size", "notes"))
         model.set_params(**settings["parameters"])
         model.classes_, model.views_ = np.array(settings["classes"]), settings["views"]
-        model.scales_ = {view: scale and tuple(scale) for view, scale in settings["scales"].items()}
-        model.heads_ = {view: Head(*(arrays[f"{i}.{name}"] for name in _HEAD)) for i, view in enumerate(model.views_)}
+        model.kinds_ = {view: _kind(**kind) for view, kind in settings["kinds"].items()}
+        model.models_ = {view: _view_model(arrays, index) for index, view in enumerate(model.views_)}
         galleries = [arrays[f"{index}.gallery"] for index in range(len(model.views_))]
-        model.combiner_ = Combiner(
-            arrays["counts"], arrays["prior"], galleries, model.k, settings["overlap"], settings["retrieval_weight"]
-        )
+        model.gallery_points_ = [arrays[f"{index}.points"] for index in range(len(galleries)) if "0.points" in arrays]
+        chosen = settings["overlap"], settings["retrieval_weight"]
+        model.combiner_ = Combiner(arrays["counts"], arrays["prior"], galleries, model.k, *chosen)
         model.gallery_ids_ = settings["gallery_ids"]
         model.cv_scores_, model.feature_shares_ = (
             pd.DataFrame(settings[name]) for name in ("cv_scores", "feature_shares")
@@ -102,3 +117,25 @@ def load(model: Any, folder: Path) -> None:
         raise
     except (OSError, KeyError, TypeError, ValueError, SafetensorError) as error:
         raise InputError(f"The model {folder} is damaged ({error}). Copy it again, or fit it anew.") from error
+
+
+def _kind(is_image: bool, width: int, scale: list[Any] | None) -> Kind:
+    return Kind(is_image, width, scale and tuple(tuple(np.ravel(end).tolist()) for end in scale))  # type: ignore[arg-type]
+
+
+def _view_model(arrays: dict[str, np.ndarray], index: int) -> ViewModel:
+    parts: dict[str, Any] = {}
+    for name, kind in _PARTS.items():
+        prefix = f"{index}.{name}."
+        if own := {key.removeprefix(prefix): array for key, array in arrays.items() if key.startswith(prefix)}:
+            parts[name] = kind(**own)
+    return ViewModel(**parts)
+
+
+def _from_format_1(settings: dict[str, Any], arrays: dict[str, np.ndarray]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """It had only a head for each view, and images of three bands on one scale."""
+    kinds = {view: {"is_image": True, "width": 3, "scale": scale} for view, scale in settings["scales"].items()}
+    added = {"kinds": kinds, "backbones": {}, "image_size": settings["parameters"]["image_size"], "notes": []}
+    of_head = ("weights", "bias", "limits")
+    renamed = {key.replace(".", ".head.") if key.endswith(of_head) else key: array for key, array in arrays.items()}
+    return settings | added, renamed

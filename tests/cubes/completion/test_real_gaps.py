@@ -173,7 +173,7 @@ def test_a_trial_finds_planted_weights_and_a_planted_variance():
     rng = np.random.default_rng(0)
     terms, evidence = rng.normal(size=(20_000, 2)), rng.lognormal(size=(20_000, 2))
     errors = terms @ [0.7, 0] + rng.normal(size=20_000) * np.sqrt(0.1 * evidence[:, 0] ** 0.5)
-    lesson = trial.learn([trial.Record(errors, terms, evidence, np.arange(20_000))])
+    lesson = trial.learn([trial.Record(errors, terms, evidence, np.arange(20_000), np.zeros(20_000))])
     np.testing.assert_allclose(lesson.weights, [0.7, 0], atol=0.03)
     np.testing.assert_allclose(lesson.variance(np.array([[1.0, 1], [4, 1], [1, 4]])), [0.1, 0.2, 0.1], rtol=0.06)
 

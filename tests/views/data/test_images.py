@@ -6,9 +6,10 @@ import torch
 from PIL import Image
 
 from mvmiss import InputError, read_views
+from mvmiss.views.data.checking import Kind, check_pictures
 from mvmiss.views.data.decoding import as_pixels, decode
 from mvmiss.views.data.pictures import render
-from mvmiss.views.data.samples import check_pictures, prepare
+from mvmiss.views.data.samples import prepare
 
 RGB = np.array([[(255, 0, 0), (0, 255, 0), (0, 0, 255)], [(0, 0, 0), (255, 255, 255), (255, 255, 0)]], np.uint8)
 
@@ -39,9 +40,28 @@ def test_colour_modes(mode, suffix, tmp_path):
     np.testing.assert_array_equal(decode(str(path)), image.convert("RGB"))
 
 
-def test_transparent_pixels_show_the_page(tmp_path):
-    Image.new("RGBA", (2, 2), (9, 9, 9, 0)).save(path := tmp_path / "x.png")
-    assert (decode(str(path)) == 255).all()
+def test_transparent_pixels_show_the_page_unless_nothing_else_is_there(tmp_path):
+    image = Image.new("RGBA", (2, 2), (9, 9, 9, 0))
+    image.save(path := tmp_path / "x.png")
+    assert not decode(str(path)).any()
+    image.putpixel((0, 0), (9, 9, 9, 255))
+    image.save(path)
+    assert decode(str(path))[..., 0].tolist() == [[9, 255], [255, 255]]
+
+
+@pytest.mark.parametrize("way", ["NaN", "nodata", "8-bit nodata", "masked array", "alpha"])
+def test_masked_pixels_get_the_mean_of_the_others(way, tmp_path):
+    pixels = np.tile(np.array([40, 80, 120], np.uint8), (6, 6, 1))
+    pixels[0] = 0
+    cell = {
+        "NaN": lambda: np.where(pixels, pixels, np.nan),
+        "nodata": lambda: raster(tmp_path / "x.tif", pixels.astype(np.int16), nodata=0),
+        "8-bit nodata": lambda: raster(tmp_path / "x.tif", pixels, nodata=0),
+        "masked array": lambda: np.ma.masked_equal(pixels, 0),
+        "alpha": lambda: raster(tmp_path / "x.tif", np.dstack([pixels, 255 * (pixels[..., :1] > 0)]).astype("u1")),
+    }[way]()
+    shown = render(check_pictures(pd.DataFrame({"air": [cell]}), None).pictures["air"][0])
+    np.testing.assert_allclose(shown[0], shown[1], atol=1e-6)
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
@@ -65,7 +85,7 @@ def test_sixteen_bit_colour_keeps_its_depth(name, driver, tmp_path):
 def test_deep_images_share_one_scale_from_training():
     dark, bright = (np.linspace(0, top, 64).reshape(8, 8).astype(np.uint16) for top in (1000, 4000))
     samples = prepare(pd.DataFrame({"air": [dark, bright]}), ["a", "b"])
-    later, _ = check_pictures(pd.DataFrame({"air": [bright * 4]}), None, samples.scales)
+    later = check_pictures(pd.DataFrame({"air": [bright * 4]}), None, samples.kinds).pictures
     peaks = [render(picture).max() for picture in (*samples.pictures["air"].values(), later["air"][0])]
     np.testing.assert_allclose(np.divide(peaks, peaks[0]), [1, 4, 16], rtol=1e-5)
     assert 0.5 < peaks[1] <= 1
@@ -73,12 +93,11 @@ def test_deep_images_share_one_scale_from_training():
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
 @pytest.mark.parametrize("count", [4, 13])
-def test_further_bands_need_a_choice(count, dtype, tmp_path):
+def test_further_bands_are_all_kept_or_chosen(count, dtype, tmp_path):
     path = raster(
         tmp_path / "x.tif", np.tile(np.arange(1, count + 1, dtype=dtype), (2, 2, 1)), photometric="minisblack"
     )
-    with pytest.raises(InputError, match=f"{count} bands.*--bands"):
-        decode(path)
+    assert decode(path)[0, 0].tolist() == list(range(1, count + 1))
     assert decode(path, (4, 3, 2))[0, 0].tolist() == [4, 3, 2]
 
 
@@ -107,8 +126,7 @@ PHOTO = np.random.default_rng(0).integers(256, size=(16, 20, 4), dtype=np.uint8)
 
 def test_a_fourth_band_is_data_in_a_geotiff_and_on_request_in_a_png(tmp_path):
     path = raster(tmp_path / "x.tif", PHOTO)
-    with pytest.raises(InputError, match="4 bands"):
-        decode(path)
+    np.testing.assert_array_equal(decode(path), PHOTO)
     Image.fromarray(PHOTO).save(tmp_path / "x.png")
     for name in (path, str(tmp_path / "x.png")):
         np.testing.assert_array_equal(decode(name, (4, 1, 2)), PHOTO[..., [3, 0, 1]])
@@ -128,7 +146,7 @@ def test_images_in_memory_are_the_same_picture():
     X = pd.DataFrame({"air": [None] * len(forms)}, dtype=object)
     for row, form in enumerate(forms):
         X["air"].array[row] = form
-    pictures, _ = check_pictures(X, None, {"air": None})
+    pictures = check_pictures(X, None, {"air": Kind()}).pictures
     for picture in pictures["air"].values():
         np.testing.assert_allclose(render(picture), rgb / 255, atol=1e-6)
 

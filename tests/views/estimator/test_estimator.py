@@ -15,8 +15,9 @@ from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_predict,
 from mvmiss import InputError, MissingViewClassifier, read_views
 from mvmiss.views import backbones, features
 from mvmiss.views.data.splits import hide_views
-from mvmiss.views.estimator import heads
+from mvmiss.views.estimator import fitting, heads
 from mvmiss.views.estimator.evidence import Evidence
+from mvmiss.views.estimator.grouping import Grouping
 
 SMALL = MissingViewClassifier(features="fast", image_size=32)
 STORED = Path(__file__).parents[2] / "stored"
@@ -104,13 +105,11 @@ def test_ridge_out_of_fold_equals_scikit_learn(rows):
     design = np.column_stack([x / 40**0.5, np.ones(rows)])
     ridge = Ridge(heads.PENALTIES[1], fit_intercept=False)
     expected = cross_val_predict(ridge, design, targets, groups=folds, cv=GroupKFold(4))
-    np.testing.assert_allclose(heads._ridges(x, slice(None), targets, folds).held_out[1], expected, atol=1e-3)
+    np.testing.assert_allclose(heads._ridges(x, slice(None), targets, folds[None]).held_out[0, 1], expected, atol=1e-3)
 
 
 def test_bad_input_is_named(model, data):
     X, y = data
-    with pytest.raises(InputError, match="no view at all: 0-0"):
-        model.predict(X.drop(index="0-0").reindex(X.index))
     with pytest.raises(InputError, match=r"no view radar.*air, ground"):
         model.predict(X.rename(columns={"air": "radar"}))
     with pytest.raises(InputError, match=r"two classes.*found: a"):
@@ -133,13 +132,16 @@ def test_a_moved_model_predicts_the_same_without_its_images(make_views, fresh, t
 
 
 @pytest.mark.parametrize("version", [1, 2])
-def test_a_stored_model_predicts_as_it_did(version):
+def test_a_stored_model_predicts_as_it_did(version, tmp_path):
     images = [np.random.default_rng(seed).integers(256, size=(8, 8, 3), dtype=np.uint8) for seed in range(3)]
     X = pd.DataFrame({"air": [*images[:2], None], "ground": [None, *images[1:]]})
     expected = json.loads((STORED / f"model-{version}.json").read_text())
-    np.testing.assert_allclose(
-        MissingViewClassifier.load(STORED / f"model-{version}").predict_proba(X), expected, atol=0.01
-    )
+    stored = MissingViewClassifier.load(STORED / f"model-{version}")
+    np.testing.assert_allclose(stored.predict_proba(X), expected, atol=0.01)
+    assert stored.predict_table(X).novelty.isna().all() == (version == 1)
+    assert len(stored.retrieve(X)[0]["ground"]) > 1
+    stored.save(tmp_path / "again")
+    np.testing.assert_allclose(MissingViewClassifier.load(tmp_path / "again").predict_proba(X), expected, atol=0.01)
 
 
 def test_newer_and_damaged_models_are_refused(model, tmp_path):
@@ -196,7 +198,7 @@ def test_a_changed_backbone_is_noticed_by_the_model_and_the_cache(model, data, t
     for use in (lambda: MissingViewClassifier.load(tmp_path / "model"), lambda: model.predict(data[0])):
         with pytest.raises(InputError, match="not those that the model was fitted with"):
             use()
-    assert not np.allclose(clone(SMALL).fit(*data).heads_["air"].weights, model.heads_["air"].weights)
+    assert not np.allclose(clone(SMALL).fit(*data).models_["air"].head.weights, model.models_["air"].head.weights)
 
 
 @pytest.mark.parametrize("seed", [None, np.random.RandomState(0), np.random.default_rng(0), np.int64(3)])
@@ -233,10 +235,10 @@ def test_weights_that_do_not_load_name_the_true_cause(error, cause, monkeypatch)
 
 def combined(logs, y):
     """The estimator's own choices on planted out-of-fold scores, views × samples × classes."""
-    model, rows = clone(SMALL), np.arange(len(y))
-    model.views_, model.classes_, model.folds_, model.seed_ = ["air", "ground"], np.arange(logs.shape[2]), rows % 5, 0
-    model._fit_combiner(Evidence(log_softmax(logs, axis=2), np.ones(logs.shape[:2], bool)), y, [rows, rows])
-    return model
+    rows, everything = np.arange(len(y)), np.ones(logs.shape[:2], bool)
+    grouping, held_out = Grouping(rows, rows % 5, everything[0], ""), Evidence(log_softmax(logs, axis=2), everything)
+    fitted = fitting.Fitted(dict.fromkeys(["air", "ground"]), grouping, held_out, [rows, rows], [], None)
+    return fitting.fit_combiner(fitted, y, "auto", 10, 0)[0]
 
 
 @pytest.mark.parametrize(("copies", "overlap"), [(True, 1), (False, 0)])
@@ -245,7 +247,7 @@ def test_views_that_repeat_each_other_count_once(copies, overlap):
     y = rng.integers(4, size=1500)
     noise = rng.normal(size=(2, 1500, 4))
     logs = np.eye(4)[y] + (noise[[0, 0]] if copies else noise)  # each is the exact log odds of its own evidence
-    assert combined(logs, y).combiner_.overlap == pytest.approx(overlap, abs=0.15)
+    assert combined(logs, y).overlap == pytest.approx(overlap, abs=0.15)
 
 
 @pytest.mark.parametrize(("bias", "helps"), [(2.0, True), (0.0, False)])
@@ -255,4 +257,4 @@ def test_retrieved_views_get_a_weight_only_where_they_help(bias, helps):
     logs = 4 * np.eye(4)[y] + rng.normal(0, 1, (2, 600, 4))
     logs[0] = logs[0] / 2 + bias * np.eye(4)[0]  # it favours one class, yet still finds its own in the gallery
     logs[1] += bias * np.eye(4)[0] * (y != 0)[:, None] * 1.5
-    assert (combined(logs, y).combiner_.weight > 0) == helps
+    assert (combined(logs, y).weight > 0) == helps

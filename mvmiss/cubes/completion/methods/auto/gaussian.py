@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-EM_ROUNDS = 6  # the fill stops improving by then
-FULLNESS = 32  # at the start, a spectrum that lacks a tenth of the bands counts 3%
+LEAST_ROUNDS, MOST_ROUNDS = 2, 30  # of EM
+SETTLED = 0.05  # EM ends when a round moves the fill by less than this share of its expected squared error
 RIDGE = 1e-6  # of a band's variance, so that copied and constant bands can be inverted
 STRAY = 10.0  # a spectrum of this surprise counts half in the fit, so that a corrupt one cannot explain itself
 
@@ -106,13 +106,26 @@ class Fit(NamedTuple):
 
 
 def fit(sample: Incomplete) -> Fit:
-    """By EM. It starts from the spectra with the most bands, as it is slow to shed a poor first fill of the others."""
-    spectra, unseen = sample.spectra, torch.zeros(1, dtype=torch.float64)
-    weights = (sample.observed_bands / sample.observed_bands.max()) ** FULLNESS
-    for _ in range(EM_ROUNDS):
+    """By EM. Where bands nearly copy each other, it is slow to shed a poor first fill, so it gets a fair one."""
+    spectra, unseen = _from_next_bands(sample), torch.zeros(1, dtype=torch.float64)
+    weights = torch.ones(len(spectra))
+    for number in range(1, MOST_ROUNDS + 1):
         mean, covariance = moments(spectra, weights)
-        model = Gaussian(mean, covariance + unseen)
+        model, previous = Gaussian(mean, covariance + unseen), spectra
         spectra, unseen = sample.fill(model), sample.error_covariance(model)
         weights = 1 / (1 + (sample.surprise(model, spectra) / STRAY).square())
+        moved = weights @ (spectra - previous).square_() / len(spectra)
+        if number >= LEAST_ROUNDS and (moved <= SETTLED * unseen.diagonal() + 1e-12).all():
+            break
     mean, covariance = moments(spectra, weights)
     return Fit(Gaussian(mean, covariance + unseen), spectra, weights, unseen)
+
+
+def _from_next_bands(sample: Incomplete) -> Tensor:
+    """A missing entry of standardised spectra gets the mean of the nearest observed band on each side."""
+    total, count = torch.zeros_like(sample.spectra), torch.zeros_like(sample.spectra)
+    for flip in ([], [1]):
+        places = torch.arange(total.shape[1]).where(~sample.missing.flip(flip), -1).cummax(1).values
+        total += (sample.spectra.flip(flip).gather(1, places.clamp(min=0)) * (places >= 0)).flip(flip)
+        count += (places >= 0).flip(flip)
+    return total / count.clamp(min=1)

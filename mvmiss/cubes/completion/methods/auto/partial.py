@@ -13,12 +13,14 @@ from mvmiss.cubes.completion.methods.auto.trial import Proposal
 
 SAMPLE = 12_000  # pixels that the covariances are fitted to: 60 for each of 200 bands
 NEARLY_ALL = 0.9  # of the bands that the fullest pixels have
+SCARCE = 0.75  # a band that fewer of those pixels have
 MATERIALS = 12  # Gaussians in the mixture, at most
 MATERIAL_PIXELS = 5  # for each band, that a material needs on average
 SOFTNESS = 0.5  # of the mean squared distance to a material's centre; materials overlap by this much
 UNFAMILIAR = 5.0  # a spectrum of this surprise is half taken for a material that the fit never saw
 DEPARTURE, DEPARTURE_WIDTH = 0.01, 0.5  # such a material's further variance, and its width as a share of the bands
 CORRUPT = 2000.0  # the surprise of a spliced or garbled spectrum; new materials stay below
+MOST_CORRUPT = 200  # in a tile; each takes a millisecond
 NEAR_BANDS = 10  # that a corrupt spectrum is filled from
 
 
@@ -39,17 +41,26 @@ def propose(cube: np.ndarray, wanted: np.ndarray, bands: int, elsewhere: np.ndar
     familiar = 1 / (1 + (surprise[:, None] / UNFAMILIAR).square())
     novel = spectra.fill(_with_departures(fit.model))
     first = torch.lerp(novel, usual, familiar)
-    _mend_corrupt(first, spectra, surprise > CORRUPT, fit.model)
+    units = torch.from_numpy(scale * (np.arange(len(scale)) < bands))
+    variance = spectra.variance(fit.model, units)
+    doubt = variance * (1 + surprise)
+    for pixel in surprise.topk(min(int((surprise > CORRUPT).sum()), MOST_CORRUPT)).indices:
+        lacking, estimates, variances = _by_near_bands(first[pixel], spectra.missing[pixel], fit.model)
+        first[pixel, lacking] = estimates
+        doubt[pixel] = torch.lerp(
+            doubt[pixel], variances @ units[lacking].square(), len(lacking) / int(spectra.missing[pixel].sum())
+        )
 
     image[pixels] = first.numpy()
-    by_materials = _by_materials(spectra, usual, fit, seed) - usual
+    by_materials, of_materials = _by_materials(spectra, usual, fit, units, seed)
     by_neighbours = _by_neighbours(image.reshape(cube.shape), ~np.isnan(cube), pixels, chosen, fit)
-    changes = (torch.stack([novel - usual, by_materials, *by_neighbours]).mul_(familiar).numpy() * scale)[..., :bands]
+    changes = (torch.stack([novel - usual, by_materials - usual, *by_neighbours]).mul_(familiar).numpy() * scale)[
+        ..., :bands
+    ]
 
-    lacking = spectra.missing[:, :bands].sum(1).numpy()
-    expected = spectra.variance(fit.model, torch.from_numpy(scale * (np.arange(len(scale)) < bands))).numpy() / lacking
-    disagreement = np.einsum("kpb,kpb->p", changes, changes) / lacking
-    evidence = np.column_stack([expected * (1 + surprise.numpy()), expected, disagreement + 0.01 * expected]) + TINY
+    disagreement = np.einsum("kpb,kpb->p", changes, changes) + 0.01 * variance.numpy()
+    sums = np.column_stack([doubt, variance, of_materials, disagreement])
+    evidence = sums / spectra.missing[:, :bands].sum(1, keepdim=True).clamp(min=1).numpy() + TINY
     return Proposal(
         pixels, (first.numpy() * scale + centre)[:, :bands], changes, None, np.ones((len(pixels), 1)), evidence
     )
@@ -74,7 +85,7 @@ def fullest(spectra: np.ndarray, bands: int, count: int, rng: np.random.Generato
     enough = min(MATERIAL_PIXELS * spectra.shape[1], len(counts))
     is_full = (counts > 0) & (counts >= NEARLY_ALL * np.partition(counts, -enough)[-enough])
     presence = observed[is_full, :bands].sum(0) / max(is_full.sum(), 1)
-    has_scarce = is_full & observed[:, np.flatnonzero((presence > 0) & (presence < NEARLY_ALL))].all(1)
+    has_scarce = is_full & observed[:, np.flatnonzero((presence > 0) & (presence < SCARCE))].all(1)
     if has_scarce.sum() >= max(enough, is_full.sum() / 10):
         is_full = has_scarce
     order = rng.permutation(len(counts))
@@ -91,20 +102,25 @@ def _with_departures(model: Gaussian) -> Gaussian:
     return Gaussian(model.mean, model.covariance + DEPARTURE * likeness)
 
 
-def _mend_corrupt(filled: Tensor, spectra: Incomplete, corrupt: Tensor, model: Gaussian) -> None:
-    """Such a spectrum may still be sound over a short range, so an entry between observed bands goes by these alone."""
-    for pixel in corrupt.nonzero()[: SAMPLE // 100, 0]:
-        lacking, have = (side.nonzero()[:, 0] for side in (spectra.missing[pixel], ~spectra.missing[pixel]))
-        distance, near = (lacking[:, None] - have).abs().topk(min(NEAR_BANDS, len(have)), largest=False)
-        enclosed = distance[:, -1] < NEAR_BANDS
-        lacking, near = lacking[enclosed], have[near[enclosed]]
-        among, between = model.covariance[near[:, :, None], near[:, None]], model.covariance[lacking[:, None], near]
-        slopes = torch.linalg.solve(among, between[..., None])[..., 0].float()
-        filled[pixel, lacking] = model.mean[lacking] + (slopes * (filled[pixel] - model.mean)[near]).sum(1)
+def _by_near_bands(spectrum: Tensor, missing: Tensor, model: Gaussian) -> tuple[Tensor, Tensor, Tensor]:
+    """A corrupt spectrum may be sound over a short range. Return the bands amid observed ones, fill and variance."""
+    lacking, have = missing.nonzero()[:, 0], (~missing).nonzero()[:, 0]
+    distance, near = (lacking[:, None] - have).abs().topk(min(NEAR_BANDS, len(have)), largest=False)
+    enclosed = distance[:, -1] < NEAR_BANDS
+    lacking, near = lacking[enclosed], have[near[enclosed]]
+    precision = torch.linalg.inv(model.covariance[near[:, :, None], near[:, None]])
+    between, departure = model.covariance[lacking[:, None], near], (spectrum - model.mean).double()[near]
+
+    def product(left: Tensor, right: Tensor) -> Tensor:
+        return torch.einsum("ei,eij,ej->e", left, precision, right)
+
+    variance = model.covariance[lacking, lacking] - product(between, between)
+    surprise = product(departure, departure) / near.shape[1]
+    return lacking, model.mean[lacking] + product(between, departure).float(), (variance * (1 + surprise)).float()
 
 
-def _by_materials(spectra: Incomplete, first: Tensor, fit: Fit, seed: int) -> Tensor:
-    """The conditional mean under a Gaussian for each kind of ground: bands are related differently in each."""
+def _by_materials(spectra: Incomplete, first: Tensor, fit: Fit, units: Tensor, seed: int) -> tuple[Tensor, Tensor]:
+    """The conditional mean and variance under a Gaussian for each kind of ground, whose bands relate in its own way."""
     pooled, bands = fit.model, len(fit.model.mean)
     axes = principal_axes(pooled.root, min(bands, 8))
     colours = fit.spectra @ axes
@@ -117,14 +133,15 @@ def _by_materials(spectra: Incomplete, first: Tensor, fit: Fit, seed: int) -> Te
     def shares(points: Tensor) -> Tensor:
         return (-torch.cdist(points, centres).square() / width).softmax(1).T
 
-    result = torch.zeros_like(first)
+    result, variance = torch.zeros_like(first), torch.zeros(len(first))
     for members, share in zip(shares(colours) * fit.weights, shares(first @ axes), strict=True):
         inside = members > 0.01
         mean, own = moments(fit.spectra[inside], members[inside])
         pooled_share = prior_pixels / (prior_pixels + float(members.sum()))
         material = Gaussian(mean, torch.lerp(own + fit.error_covariance, pooled.covariance, pooled_share))
         result.addcmul_(spectra.fill(material), share[:, None])
-    return torch.where(spectra.missing, result, first)
+        variance.addcmul_(spectra.variance(material, units), share)
+    return torch.where(spectra.missing, result, first), variance
 
 
 def _by_neighbours(

@@ -51,6 +51,7 @@ class Record(NamedTuple):
     terms: np.ndarray
     evidence: np.ndarray
     regions: np.ndarray
+    bands: np.ndarray
 
 
 @dataclass
@@ -146,16 +147,18 @@ def record(proposal: Proposal, truth: np.ndarray, judged: np.ndarray, rng: np.ra
     row, column = np.divmod(proposal.pixels[at], width)
     errors = truth[row, column, band] - proposal.first[at, band]
     regions = row // REGION * width + column // REGION
-    return Record(errors, terms.reshape(len(at), terms.shape[1] * terms.shape[2]), proposal.evidence[at], regions)
+    return Record(errors, terms.reshape(len(at), terms.shape[1] * terms.shape[2]), proposal.evidence[at], regions, band)
 
 
 def learn(records: list[Record]) -> Lesson | None:
     """None where too little could be judged."""
     if sum(len(one.errors) for one in records) < LEAST_JUDGED:
         return None
-    errors, terms, evidence, regions = (np.concatenate(parts, dtype=float) for parts in zip(*records, strict=True))
+    errors, terms, evidence, regions, bands = (
+        np.concatenate(parts, dtype=float) for parts in zip(*records, strict=True)
+    )
     regions = np.unique(regions, return_inverse=True)[1]
-    weights = _weights(terms, errors)
+    weights = _weights(terms, errors, bands.astype(int))
     squares = np.square(errors - terms @ weights)
     typical = np.exp(np.log(evidence).mean(0))
     limits = np.quantile(evidence, (0.001, 0.999), axis=0)
@@ -175,8 +178,11 @@ def learn(records: list[Record]) -> Lesson | None:
     return lesson
 
 
-def _weights(terms: np.ndarray, errors: np.ndarray) -> np.ndarray:
-    """Ridge regression, in which a few wild entries do not decide."""
+def _weights(terms: np.ndarray, errors: np.ndarray, bands: np.ndarray) -> np.ndarray:
+    """Ridge regression, in which neither a few wild entries nor a few noisy bands decide."""
+    of_band = np.bincount(bands, np.square(errors)) / np.bincount(bands).clip(1)
+    say = 1 / np.sqrt(np.maximum(of_band / (np.square(errors).mean() or 1), 1))[bands]
+    terms, errors = terms * say[:, None], errors * say
     loudness = np.square(errors) + np.square(terms).sum(1) / terms.shape[1]
     cap = LOUDEST * loudness.mean() + 1e-300
     weighted = terms * (cap / np.maximum(loudness, cap))[:, None]
