@@ -24,8 +24,7 @@ Columns = Mapping[str, str | Sequence[str]] | None
 
 
 def read_manifest(path: Path, columns: Columns = None) -> Dataset:
-    table = _read_table(path)
-    vectors = _vectors(path, table, columns or {})
+    table, vectors = _vectors(path, _read_table(path), columns or {})
     if (blank := table.id.isna()).any():
         raise InputError(f"{path}, line {table.index[blank][0]}: the id is empty. Give every sample one.")
     if (twice := table.id.duplicated(keep=False)).any():
@@ -98,8 +97,8 @@ def _numbers(cells: pd.Series) -> pd.Series:
     return pd.to_numeric(text if could_be_thousands else text.str.replace(",", "."), errors="coerce").astype(float)
 
 
-def _vectors(path: Path, table: pd.DataFrame, columns: Mapping[str, str | Sequence[str]]) -> pd.DataFrame:
-    """Take the named columns out of the table, as a view of vectors each. All cells empty is a missing view."""
+def _vectors(path: Path, table: pd.DataFrame, columns: Mapping[str, str | Sequence[str]]) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The rest of the table, and the named columns as a view of vectors each. All cells empty is a missing view."""
     views, free = {}, [name for name in table if name not in ("id", "label", GROUP)]
     for view, patterns in columns.items():
         names = []
@@ -116,8 +115,9 @@ def _vectors(path: Path, table: pd.DataFrame, columns: Mapping[str, str | Sequen
                 f"{path}, line {line}: {cell!r} in the column {name!r} is no plain number. Write it like 1234.5."
             )
         views[view_name(view)] = [None if np.isnan(row).all() else row for row in numbers.to_numpy()], names
-    table.drop(columns=[name for _, names in views.values() for name in names], inplace=True)
-    return pd.DataFrame({view: pd.Series(rows, table.index, object) for view, (rows, _) in views.items()}, table.index)
+    vectors = {view: pd.Series(rows, table.index, object) for view, (rows, _) in views.items()}
+    taken = [name for _, names in views.values() for name in names]
+    return table.drop(columns=taken), pd.DataFrame(vectors, table.index)
 
 
 def _naturally(name: str) -> list[str | int]:

@@ -1,6 +1,7 @@
 """How a fitted model fares on labelled samples."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -61,7 +62,7 @@ def evaluate(model: MissingViewClassifier, data: Dataset) -> Evaluation:
     present = reading.evidence.present
     if not present.any():
         raise InputError(f"No labelled sample of {data.name} has a view that is not blank.")
-    cases = {AS_GIVEN: (np.asarray(present.any(0)), np.ones(len(present), bool))}
+    cases: dict[str, tuple[Any, np.ndarray]] = {AS_GIVEN: (present.any(0), np.ones(len(present), bool))}
     for subset in view_sets(model.views_) if len(model.views_) > 1 else []:
         available = np.isin(model.views_, subset)
         cases["+".join(subset)] = present[available].all(0), available

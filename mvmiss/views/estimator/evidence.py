@@ -8,10 +8,11 @@ from scipy.special import log_softmax
 
 from mvmiss.views.estimator.description import unit
 from mvmiss.views.fusion import mean_of_retrieved
-from mvmiss.views.retrieval import nearest
+from mvmiss.views.retrieval import nearest, rank
 
 GALLERY = 2000  # images a view; it bounds a saved model's size and the time of a query
 WEIGHTS = (0.1, 0.25, 0.5, 1.0)  # that a retrieved view may get; 1 is the paper's
+_QUERIES_AT_ONCE = 2048
 
 
 @dataclass
@@ -57,8 +58,10 @@ class Combiner:
         logs = np.zeros_like(evidence.logs)
         for view, lacking in enumerate(~evidence.present):
             if lacking.any() and len(self.galleries[view]):
-                available = evidence.only(lacking)
-                found = search(centred(available.logs), available.present, centred(self.galleries[view]), self.k)[0]
+                queries = (centred(evidence.logs) * evidence.present[..., None]).sum(0)[lacking]
+                parts = np.array_split(queries, 1 + len(queries) // _QUERIES_AT_ONCE)
+                # With two classes most cosines tie, so this needs `rank`'s stable order.
+                found = np.vstack([rank(part, centred(self.galleries[view]), self.k) for part in parts])
                 logs[view, lacking] = np.log(mean_of_retrieved(np.exp(self.galleries[view]), found))
         return logs
 

@@ -72,16 +72,22 @@ class Familiarity:
         novelty = np.maximum(_scores(signs @ self.weights, self.usual[:, -1]), signs.max(1) - ALONE)
         return np.where(self.in_other_units(seen), np.maximum(novelty, ALIEN), novelty)
 
+    def by_statistics(self, seen: Description, kernel: Kernel) -> np.ndarray:
+        """The novelty from the one sign that no view's scale enters."""
+        sign = _scores(self._by_place(kernel.coordinates(seen.table)), self.usual[:, 2])
+        return np.where(self.in_other_units(seen), ALIEN, sign)
+
     def in_other_units(self, seen: Description) -> np.ndarray:
         return (level(seen) < self.levels[0]) | (level(seen) > self.levels[1])
 
     def _signs(
         self, looks: np.ndarray, places: np.ndarray, misfit: np.ndarray, parts: tuple[np.ndarray, ...] = ()
     ) -> np.ndarray:
-        by_place = _nearest(places, self.places, parts)
-        return np.column_stack(
-            [misfit, _nearest(unit(looks - self.mean_look), self.looks, parts), np.log(by_place + 0.01)]
-        )
+        by_look = _nearest(unit(looks - self.mean_look), self.looks, parts)
+        return np.column_stack([misfit, by_look, self._by_place(places, parts)])
+
+    def _by_place(self, places: np.ndarray, parts: tuple[np.ndarray, ...] = ()) -> np.ndarray:
+        return np.log(_nearest(places, self.places, parts) + 0.01)
 
 
 def level(seen: Description) -> np.ndarray:

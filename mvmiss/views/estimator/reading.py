@@ -44,7 +44,7 @@ def read(
         logs, own, points[view] = models[view].read(described)
         found[view] = rows, logs
         twins = [other for other in views if other != view and kinds[other][:2] == kinds[view][:2]]
-        as_others = {other: models[other].read(described)[1] for other in twins if models[other].familiarity}
+        as_others = {other: _novelty_as(models[other], described, kinds[other] == kinds[view]) for other in twins}
         for theirs in as_others.values():  # an image that is much more like another view's is out of place
             own = np.where(theirs < UNFAMILIAR, np.maximum(own, own - theirs), own)
         novelties[views.index(view), rows] = own
@@ -59,6 +59,13 @@ def read(
     for view, (rows, _) in seen.items():
         all_points[views.index(view), rows] = points[view]
     return Reading(Evidence.of(views, (count, classes), found), novelties, all_points, doubts)
+
+
+def _novelty_as(other: ViewModel, seen: Description, same_scale: bool) -> np.ndarray:
+    """A network's features serve another view's model only if they were taken on that view's scale."""
+    if other.familiarity and other.kernel and not same_scale:
+        return other.familiarity.by_statistics(seen, other.kernel)
+    return other.read(seen)[1]
 
 
 def _likely_cause(model: ViewModel, seen: Description, own: np.ndarray, as_others: dict[str, np.ndarray]) -> str | None:

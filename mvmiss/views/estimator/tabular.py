@@ -89,7 +89,7 @@ class Forest:
             inside = folds % 5 == fold
             rows = np.flatnonzero(~inside if not inside.all() else inside)
             grown = []
-            for _ in range(min(TREES, 1 + len(rows) // 4)):
+            for _ in range(min(TREES, 2 * len(rows))):
                 some = rng.permutation(rows)[:MOST_ROWS]
                 grown.append(ExtraTreeClassifier(random_state=rng.integers(2**31)).fit(table[some], y[some]))
             if not inside.all():
