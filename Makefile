@@ -58,7 +58,8 @@ measured: $(READY)
 benchmark: $(READY)
 	$(PY) -m benchmarks $(ONLY)
 
+NEW_ENOUGH = import sys; sys.version_info >= (3, 11) or sys.exit("mvmiss needs python3 3.11 or newer first on the PATH.")
 .venv/ready: pyproject.toml constraints.txt
-	python3 -m venv .venv
+	@.venv/bin/python -c '$(NEW_ENOUGH); import pip' 2>/dev/null || { python3 -c '$(NEW_ENOUGH)' && python3 -m venv --clear .venv; }
 	.venv/bin/python -m pip install --quiet --constraint constraints.txt --editable ".[test]"
 	touch $@

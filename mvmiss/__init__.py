@@ -1,7 +1,11 @@
 """Classify imagery when part of it was never recorded."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING
+
+# Large tensors then get huge pages, as NumPy's arrays do. Faulting in small ones took up to a third of a solver's time.
+os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 __all__ = [
     "Cube",

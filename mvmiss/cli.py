@@ -12,7 +12,7 @@ from typing import Any
 import click
 
 from mvmiss.base import files
-from mvmiss.base.errors import InputError, memory_errors
+from mvmiss.base.errors import InputError, listing, memory_errors
 
 PATH = click.types.FuncParamType(files.as_path)
 PATH.name = "path"
@@ -122,6 +122,7 @@ def _scene_options(command: Callable[..., None]) -> Callable[..., None]:
         click.option("--mosaic", metavar="5x5", help="The scene is a raw frame with this cell of filters."),
         click.option("--offset", metavar="ROW,COL", help="Where a cell of the mosaic starts."),
         click.option("--band-order", metavar="0,1,…", help="The band, from 0, behind a cell's filters, row by row."),
+        click.option("--fast", is_flag=True, help="Fill more quickly and less exactly, with no stated error."),
         click.option("--fill-bands", is_flag=True, help="Also fill bands that have no observation."),
         click.option("--fill-border", is_flag=True, help="Also fill the scene's empty border."),
         click.option("--seed", type=click.IntRange(0), default=0),
@@ -154,21 +155,36 @@ def _scene_settings(
 
 
 @mvmiss.command()
-@click.argument("path", metavar="IN", type=PATH)
-@click.option("-o", "--output", type=PATH, required=True, help="A .tif, .img or .hdr (ENVI), .mat or .npy file.")
+@click.argument("paths", metavar="IN...", type=PATH, nargs=-1, required=True)
+@click.option(
+    "-o", "--output", type=PATH, required=True, help="A .tif, .img or .hdr (ENVI), .mat or .npy file; or a folder."
+)
+@click.option("--suffix", metavar=".tif", help="The format of the files in an output folder.")
 @click.option("--method", default="auto", help="auto (the default), interpolate, knni, alm, tmac, tucker or cp.")
-@click.option("--picture", type=PATH, help="Write a before-and-after PNG.")
-@click.option("--uncertainty", type=PATH, help="Write a map of the expected error.")
+@click.option("--picture", type=PATH, help="Write a before-and-after PNG, or a folder of them.")
+@click.option("--uncertainty", type=PATH, help="Write a map of the expected error, or a folder of them.")
 @_scene_options
 @_scheduler
-def complete(**options: Any) -> None:
-    """Fill the missing entries of a hyperspectral cube."""
-    from mvmiss.cubes.completion.call import complete_file
+def complete(paths: tuple[Path, ...], suffix: str | None, **options: Any) -> None:
+    """Fill the missing entries of a cube or raw frame, or of many into a folder."""
+    from mvmiss.cubes.completion import batch, call
 
-    settings = _scene_settings(**options)
-    click.echo(f"Completing {options['path']} …", err=True)
-    click.echo(complete_file(**settings))
-    click.echo(f"Wrote {options['output']}.")
+    settings, output = _scene_settings(**options), options["output"]
+    if len(paths) == 1 and output.suffix and not (output.is_dir() or suffix):
+        click.echo(f"Completing {paths[0]} …", err=True)
+        click.echo(call.complete_file(paths[0], **settings))
+        click.echo(f"Wrote {output}.")
+        return
+    folders = {role: folder for role in ("output", "picture", "uncertainty") if (folder := settings.pop(role))}
+    planned, failed = batch.targets(paths, folders, suffix or ".tif"), []
+    for path, own, outcome in zip(paths, planned, batch.complete_files(paths, planned, **settings), strict=True):
+        if isinstance(outcome, Exception):
+            failed.append(path)
+            click.echo(f"Skipped {path}: {str(outcome) or 'Out of memory.'}", err=True)
+        else:
+            click.echo(f"{outcome}\nWrote {own['output']}.")
+    if failed:
+        raise InputError(f"{len(failed)} of {len(paths)} inputs failed: {listing(failed)}.")
 
 
 @mvmiss.command()
@@ -210,7 +226,7 @@ def _view_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.option("--fast", is_flag=True, help="Use a small backbone: several times quicker, a little less accurate.")
 @click.option("--features", metavar="NAME", help="auto (the default), fast, plain, or any timm model.")
 @click.option(
-    "--image-size", type=int, metavar="PIXELS", help="Resize to this, and not to their own size within 64 to 224."
+    "--image-size", type=int, metavar="PIXELS", help="Resize to this, in place of a size that follows theirs."
 )
 @click.option("--fusion", type=click.Choice(["auto", "retrieval", "none"]), default="auto")
 @click.option("--bands", multiple=True, metavar="VIEW=4,3,2", help="Use only these bands, from 1, of a view.")

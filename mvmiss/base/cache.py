@@ -57,16 +57,28 @@ def run(calls: Mapping[Label, "functools.partial[T]"], title: str, *, processes:
 
 
 def each(
-    step: "functools.partial[list[T]]", items: Sequence[Any], batch: int, title: str, *, local: bool = False
+    step: "functools.partial[list[T]]",
+    items: Sequence[Any],
+    batch: int,
+    title: str,
+    *,
+    local: bool = False,
+    threads: bool = False,
 ) -> Iterator[tuple[int, T]]:
-    """Yield each item's index and result, in any order. `step` takes a list of items, which have a `content_key`."""
+    """Yield each item's index and result, in any order. `step` takes a list of items, which have a `content_key`.
+
+    A `local` step never goes to the cluster. With `threads`, batches that run here run `side_by_side`.
+    """
     shared = key_of(functools.partial(step, []))
     keys = [shared and hashlib.sha256(f"{shared}{item.content_key}".encode()).hexdigest() for item in items]
 
     def compute(unknown: list[int]) -> Iterator[T]:
         parts = [[items[i] for i in unknown[start : start + batch]] for start in range(0, len(unknown), batch)]
         calls = [functools.partial(step, part) for part in parts]
-        made = (call() for call in calls) if local or not parallel.has_cluster() else _make_all(calls, None, False)
+        if parallel.has_cluster() and not local:
+            made = _make_all(calls, None, False)
+        else:
+            made = parallel.side_by_side(calls) if threads else (call() for call in calls)
         for results in progress(made, title, len(calls)):
             yield from results
 

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 import numpy as np
 
@@ -16,6 +16,13 @@ def device() -> str:
     import torch
 
     return "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def exact_convolutions() -> AbstractContextManager[None]:
+    """On a GPU, convolutions otherwise round to ten bits (TF32), and may add in any order."""
+    import torch
+
+    return torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True, allow_tf32=False)
 
 
 def as_seed(seed: Seed) -> int:
@@ -34,6 +41,6 @@ def seeded(seed: int) -> Iterator[None]:
     """Seed torch for a block, and leave the caller's random state as it was."""
     import torch
 
-    with _torch_random, torch.random.fork_rng():
+    with _torch_random, torch.random.fork_rng(), exact_convolutions():
         torch.manual_seed(seed)
         yield

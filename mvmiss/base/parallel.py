@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import joblib
 from threadpoolctl import threadpool_limits
 
+from mvmiss.base.devices import device
 from mvmiss.base.errors import InputError
 
 T = TypeVar("T")
@@ -33,7 +34,8 @@ def run_all(tasks: Iterable[Callable[[], T]], *, processes: bool = False, thread
     if has_cluster():
         return _on_cluster(os.environ["MVMISS_SCHEDULER"], tasks)
     if processes and not in_worker.get():
-        return joblib.Parallel(-1, return_as="generator")(joblib.delayed(_work)(task) for task in tasks)
+        backend = "threading" if device() == "cuda" else "loky"  # each process would open its own CUDA context
+        return joblib.Parallel(-1, backend, return_as="generator")(joblib.delayed(_work)(task) for task in tasks)
     return side_by_side(tasks) if threads else (task() for task in tasks)
 
 

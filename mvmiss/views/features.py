@@ -6,14 +6,17 @@ on any.
 
 import threading
 from collections.abc import Sequence
+from contextlib import nullcontext
+from contextvars import ContextVar
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from mvmiss.base import cache
-from mvmiss.base.devices import device
+from mvmiss.base.devices import device, exact_convolutions
 from mvmiss.views import backbones
 from mvmiss.views.backbones import Backbone
 from mvmiss.views.data.pictures import Picture, render
@@ -22,17 +25,21 @@ RESNET, DINO = "resnet18.a1_in1k", "vit_small_patch14_dinov2.lvd142m"
 FINAL = "final"
 TAPS = {RESNET: ("act1", "layer1", "layer2", "layer3"), DINO: tuple(f"blocks.{i}" for i in (2, 5, 8, 9, 10, 11))}
 """Inner layers that are summarised too. Saved models depend on them."""
-_BATCH_PIXELS = {"cpu": 8 * 224**2, "cuda": 256 * 224**2}  # on a processor, few enough to stay within its cache
+_BATCH_PIXELS = {"cpu": 4 * 224**2, "cuda": 256 * 224**2}  # on a processor, few enough to stay within its cache
 _LARGEST_HALF = 6e4  # float16 ends at 65,504
-_hooked = threading.Lock()
+_summaries: ContextVar[dict[str, Tensor]] = ContextVar("where this thread's taps go")
+_attaching = threading.Lock()
 
 
-def embed(pictures: Sequence[Picture], backbone: str, size: int) -> dict[str, np.ndarray]:
-    """A pictures × features array in float16 for `FINAL`, and for each of the backbone's `TAPS`."""
-    step = partial(_forward, backbone=Backbone(backbone, size))
+def embed(pictures: Sequence[Picture], backbone: str, size: int, stage: int | None = None) -> dict[str, np.ndarray]:
+    """A pictures × features array in float16 for `FINAL`, and for each of the backbone's `TAPS`.
+
+    With a `stage` of timm's feature pyramid, the pass stops there, and gives only the taps up to it.
+    """
+    step = partial(_forward, backbone=Backbone(backbone, size), stage=stage)
     batch = max(1, _BATCH_PIXELS[device()] // size**2)
     layers: dict[str, np.ndarray] = {}
-    for row, vectors in cache.each(step, pictures, batch, f"Embedding with {backbone}"):
+    for row, vectors in cache.each(step, pictures, batch, f"Embedding with {backbone}", threads=device() == "cpu"):
         for name, vector in vectors.items():
             if name not in layers:
                 layers[name] = np.empty((len(pictures), len(vector)), vector.dtype)
@@ -40,24 +47,37 @@ def embed(pictures: Sequence[Picture], backbone: str, size: int) -> dict[str, np
     return layers
 
 
-def _forward(pictures: list[Picture], backbone: Backbone) -> list[dict[str, np.ndarray]]:
+def _forward(pictures: list[Picture], backbone: Backbone, stage: int | None) -> list[dict[str, np.ndarray]]:
     images = [render(picture, backbones.input_size(*backbone)) for picture in pictures]
+    with _attaching:
+        model: Any = _with_taps(backbones.frozen(*backbone), backbone.name)
     layers: dict[str, Tensor] = {}
-    with _hooked, torch.inference_mode():
-        model = backbones.frozen(*backbone)
-        taps = TAPS.get(backbone.name, ())
-        hooks = [model.get_submodule(tap).register_forward_hook(partial(_summarise, layers, tap)) for tap in taps]
-        try:
-            layers[FINAL] = model(backbones.as_input(model, images))
-        finally:
-            for hook in hooks:
-                hook.remove()
+    token = _summaries.set(layers)
+    try:
+        with torch.inference_mode(), exact_convolutions() if device() == "cuda" else nullcontext():
+            if stage is None:
+                layers[FINAL] = model(backbones.as_input(model, images))
+            else:
+                batch = backbones.as_input(model, images)
+                model.forward_intermediates(batch, [stage], stop_early=True, intermediates_only=True)
+    finally:
+        _summaries.reset(token)
     halves = {name: values.clamp(-_LARGEST_HALF, _LARGEST_HALF).half().cpu().numpy() for name, values in layers.items()}
     return [{name: values[row] for name, values in halves.items()} for row in range(len(pictures))]
 
 
-def _summarise(layers: dict[str, Tensor], tap: str, _: nn.Module, __: object, output: Tensor) -> None:
+def _with_taps(model: nn.Module, name: str) -> nn.Module:
+    """The hooks stay, as several threads share the model."""
+    if not vars(model).get("has_taps"):
+        for tap in TAPS.get(name, ()):
+            model.get_submodule(tap).register_forward_hook(partial(_summarise, tap))
+        vars(model)["has_taps"] = True
+    return model
+
+
+def _summarise(tap: str, _: nn.Module, __: object, output: Tensor) -> None:
     """Keep a transformer block's mean patch token and class token, or a convolution's channel means and deviations."""
+    layers = _summaries.get({})
     if output.ndim == 3:
         tokens = nn.functional.layer_norm(output, output.shape[2:])
         layers[tap], layers[f"{tap} class"] = tokens[:, 1:].mean(1), tokens[:, 0]

@@ -46,6 +46,7 @@ def classify(
     mask: AnyMask = None,
     guide: Guides = None,
     completion: str | OwnFunction = "auto",
+    fast: bool = False,
     fill_bands: bool = False,
     fill_border: bool = False,
     tile: int | None = None,
@@ -74,6 +75,8 @@ def classify(
         As for `complete`.
     completion : str or callable
         The `method` of `complete`.
+    fast : bool
+        Fill them as `complete(fast=True)` does.
     tile : int, optional
         The most pixels a side that are classified at a time.
 
@@ -94,7 +97,7 @@ def classify(
     >>> bool((np.asarray(found) == truth).all()), found.report.accuracy
     (True, 1.0)
     """
-    classifier, solver, source = _find(method), find_method(completion), wrap(cube, nodata, axes, bands, mask)
+    classifier, solver, source = _find(method), find_method(completion, fast), wrap(cube, nodata, axes, bands, mask)
     training, test = _read_both(source, labels, test_labels, column, layer, test_layer)
     guides = open_guides(guide, source, None, axes, bands, mask, nodata)
     with memory_errors():
@@ -124,6 +127,7 @@ def classify_file(
     mosaic: Mosaic | str | None = None,
     guide: Guides = None,
     completion: str | OwnFunction = "auto",
+    fast: bool = False,
     fill_bands: bool = False,
     fill_border: bool = False,
     tile: int | None = None,
@@ -142,7 +146,7 @@ def classify_file(
         The CSV for the confusion matrix, in place of <output>.confusion.csv.
     variable, axes, bands, mask, nodata, mosaic : optional
         As for `read_cube`.
-    method, seed, test_labels, column, layer, test_layer, guide, completion, fill_bands, fill_border, tile : optional
+    method, seed, test_labels, column, layer, test_layer, guide, completion, fast, fill_bands, fill_border, tile
         As for `classify`.
 
     Returns
@@ -158,7 +162,7 @@ def classify_file(
     >>> mvmiss.classify_file("scene.npy", "few.npy", "classes.tif")
     ClassMap(20×20, 2 classes)
     """
-    classifier, solver = _find(method), find_method(completion)
+    classifier, solver = _find(method), find_method(completion, fast)
     files = MapFiles(as_path(output), *(as_path(one) if one else None for one in (confidence, picture, confusion)))
     source = open_cube(path, variable, axes, bands, mask, nodata=nodata, mosaic=mosaic)
     training, test = _read_both(source, labels, test_labels, column, layer, test_layer)

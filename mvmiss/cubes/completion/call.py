@@ -30,6 +30,7 @@ def complete(
     cube: Cube | ArrayLike,
     method: str | OwnFunction = "auto",
     guide: Guides = None,
+    fast: bool = False,
     *,
     nodata: NoData = None,
     axes: Axes = None,
@@ -57,6 +58,8 @@ def complete(
     guide : Cube, array_like, path or a list of them, optional
         Other dates or sensors of the same ground, with any bands and gaps, on any grid. `bands`, and a mask that is a
         band, also apply to a guide that has as many bands as the cube.
+    fast : bool
+        Trade some accuracy and the stated error for speed: a few times as quick, and a mosaic some twenty times.
     nodata : float, sequence of float or "none", optional
         Further values that mark missing entries. "none" says that a value such as −9999 was measured.
     axes : str, optional
@@ -98,7 +101,7 @@ def complete(
     >>> mvmiss.complete(cube, np.nan_to_num).values[4, 4].tolist()
     [1.0, 0.0, 3.0]
     """
-    solver = find_method(method, rank=rank, max_rank=max_rank, tol=tol, max_iter=max_iter, settle=settle)
+    solver = find_method(method, fast, rank=rank, max_rank=max_rank, tol=tol, max_iter=max_iter, settle=settle)
     with memory_errors():
         source = wrap(cube, nodata, axes, bands, mask)
         guides = open_guides(guide, source, None, axes, bands, mask, nodata)
@@ -116,6 +119,7 @@ def complete_file(
     method: str | OwnFunction = "auto",
     *,
     guide: Guides = None,
+    fast: bool = False,
     variable: str | None = None,
     axes: Axes = None,
     bands: Bands = None,
@@ -146,7 +150,7 @@ def complete_file(
         A before-and-after PNG to write.
     uncertainty : path, optional
         A file for the map of expected errors.
-    method, guide, seed, fill_bands, fill_border, tile, rank, max_rank, tol, max_iter, settle : optional
+    method, guide, fast, seed, fill_bands, fill_border, tile, rank, max_rank, tol, max_iter, settle : optional
         As for `complete`.
 
     Returns
@@ -160,9 +164,11 @@ def complete_file(
     >>> mvmiss.complete_file("gaps.npy", "full.tif").filled
     16
     """
-    solver = find_method(method, rank=rank, max_rank=max_rank, tol=tol, max_iter=max_iter, settle=settle)
+    solver = find_method(method, fast, rank=rank, max_rank=max_rank, tol=tol, max_iter=max_iter, settle=settle)
     if uncertainty and method != "auto":
         raise InputError(f"Only the method 'auto' estimates its uncertainty; '{solver.name}' does not.")
+    if uncertainty and fast:
+        raise InputError("The fast form makes no trial, so it has no uncertainty to write. Leave out one of the two.")
     output = as_path(output)
     picture = as_path(picture) if picture else None
     uncertainty = as_path(uncertainty) if uncertainty else None

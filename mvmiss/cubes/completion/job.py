@@ -56,7 +56,8 @@ class Job:
         self.report = Report(method.name, notes=list(self.notes))
         self._auto = None
         if method.is_auto and self.survey.counts[self.live].min() < height * width - np.count_nonzero(self.border):
-            self._auto = Scenewide(source, self.survey, (self.down, self.across), self.border, readers, self.seed)
+            spans = self.down, self.across
+            self._auto = Scenewide(source, self.survey, spans, self.border, readers, self.seed, method.fast)
         self._errors = ErrorTally((height, width), self._auto.units.unit if self._auto else 1.0)
 
     def whole(self) -> Cube:
@@ -73,7 +74,7 @@ class Job:
             for top in range(rows.start, rows.stop, step):
                 strip = slice(top, min(top + step, rows.stop))
                 values, filled = self._merge(strip, estimate[top - rows.start : strip.stop - rows.start])
-                if self._auto:
+                if self._auto and not self.method.fast:
                     self._errors.add_strip(strip, values, filled & self.live & ~self.survey.junk, untested)
                 if self.source.filled:
                     filled |= self.source.filled(strip).astype(bool)
@@ -85,7 +86,10 @@ class Job:
             self.report.notes.append(self.survey.why_nothing_was_filled(self.report.left_empty > 0))
         if not self.method.is_auto:
             return
-        self._errors.state(self.report, self.border, self.survey.dtype)
+        if self.method.fast:
+            self.report.caveats.append("The fast form makes no trial, so it states no error.")
+        else:
+            self._errors.state(self.report, self.border, self.survey.dtype)
         if self.fill_bands and not self.live.all():
             self.report.caveats.append("No error is stated for the bands that had no observation.")
         if self._auto and self.survey.junk.any():
@@ -141,7 +145,8 @@ class Job:
         if not self._auto and len(unseen := np.flatnonzero(np.isnan(values[0, 0]) & self.live)):
             values[..., unseen] = self.survey.overview(rows, columns, unseen)
         estimate += values * weights[..., None].astype(estimate.dtype)
-        self._errors.add_tile(solution, rows, columns, weights)
+        if self._auto and not self.method.fast:
+            self._errors.add_tile(solution, rows, columns, weights)
         self.report.iterations = max(self.report.iterations, solution.iterations)
         self.report.converged &= solution.converged
         self.report.choices = solution.choices or self.report.choices

@@ -9,7 +9,8 @@ from scipy import ndimage
 
 from mvmiss.base.parallel import run_all
 from mvmiss.cubes.completion.guides import GuideReader
-from mvmiss.cubes.completion.methods.auto import steps, trial
+from mvmiss.cubes.completion.methods.auto import mosaic_filter, quick, steps, trial
+from mvmiss.cubes.completion.methods.auto.mosaic_filter import MosaicFilter
 from mvmiss.cubes.completion.methods.auto.partial import SAMPLE, fullest
 from mvmiss.cubes.completion.methods.auto.steps import Lessons, Tile
 from mvmiss.cubes.completion.methods.solution import Solution
@@ -36,6 +37,7 @@ class Scenewide:
         border: np.ndarray,
         guides: list[GuideReader],
         seed: int,
+        fast: bool,
     ) -> None:
         self.source, self.survey, self.border, self.guides, self.seed = source, survey, border, guides, seed
         self.down, self.across = spans
@@ -45,7 +47,8 @@ class Scenewide:
         self.lessons: Lessons = {}
         self.spectra: dict[Place, np.ndarray] = {}
         self._lent: dict[Place | None, np.ndarray] = {}
-        if self.is_tiled:
+        self.fast, self._filter = fast, self._mosaic_filter() if fast else None
+        if self.is_tiled and not self._filter:
             self._run_trial()
 
     def tasks(self, row: int) -> Iterator[Callable[[], Solution]]:
@@ -53,7 +56,12 @@ class Scenewide:
         for column, tile in enumerate(self._tiles(row, self.across)):
             rows, columns = self.down[row], self.across[column]
             tile.elsewhere = self._elsewhere((row, column))
-            task = partial(steps.fill, tile, self.lessons, self.seed)
+            if self._filter:
+                task = partial(self._filter.apply, tile.cube, (rows.start, columns.start))
+            elif self.fast:
+                task = partial(quick.fill, tile, self.seed)
+            else:
+                task = partial(steps.fill, tile, self.lessons, self.seed)
             seen = self.survey.seen[rows, columns]
             if self.is_tiled and (share := _share_from_afar(seen) * ~tile.border).any():
                 overview = self.units.scaled(self.survey.overview(rows, columns, self.bands))
@@ -71,13 +79,21 @@ class Scenewide:
         everything[..., self.bands] = values
         return everything
 
+    def _mosaic_filter(self) -> MosaicFilter | None:
+        height, width = self.source.shape[:2]
+        if not (cell := mosaic_filter.cell_of(self.survey.sample, (height, width))):
+            return None
+        columns = np.r_[tuple(mosaic_filter.windows(width, cell[1]))]
+        samples = [measurements(self.source, rows)[:, columns] for rows in mosaic_filter.windows(height, cell[0])]
+        return MosaicFilter.fit(self.units.scaled(np.vstack(samples).take(self.bands, 2)), cell, self.seed)
+
     def _tiles(self, row: int, across: list[slice]) -> Iterator[Tile]:
         rows = self.down[row]
         strip = measurements(self.source, rows)
         guides = [guide.tiles(rows, across) for guide in self.guides]
         for columns, *own_guides in zip(across, *guides, strict=True):
-            cube = self.units.scaled(strip[:, columns].take(self.bands, 2))
-            yield Tile(cube, self.survey.is_sparse, self.border[rows, columns], own_guides)
+            cube = strip[:, columns] if len(self.bands) == strip.shape[2] else strip[:, columns].take(self.bands, 2)
+            yield Tile(self.units.scaled(cube), self.survey.is_sparse, self.border[rows, columns], own_guides)
 
     def _tile(self, place: Place) -> Tile:
         return next(self._tiles(place[0], [self.across[place[1]]]))
@@ -112,6 +128,8 @@ class Scenewide:
                 lenders.add(places[observed[:, band].argmax()])
         lent = run_all((partial(_spectra_of, self._tile(place), self.seed) for place in sorted(lenders)), threads=True)
         self.spectra = dict(zip(sorted(lenders), lent, strict=True))
+        if self.fast:
+            return
         trials = run_all((self._trial_task(*pair, number) for number, pair in enumerate(pairs)), threads=True)
         self.lessons = steps.learn(records for some in trials for records in some)
 
@@ -173,9 +191,8 @@ def _with_fill_from_afar(
         if (guided := is_clear & (share > 0)).any():
             proposal = steps.from_other_bands(tile, tile.cube, guided, seed)
             estimate[guided], variance[guided] = proposal.first, proposal.evidence[:, 1]
-    assert solution.uncertainty is not None
     share = np.where(np.isnan(solution.values).any(2) & (share > 0), 1, share)
-    own_variance = np.where(share < 1, np.square(solution.uncertainty), 0)
+    own_variance = np.where(share < 1, np.nan if solution.uncertainty is None else np.square(solution.uncertainty), 0)
     uncertainty = np.sqrt(np.where(share > 0, own_variance + share * (variance - own_variance), own_variance))
     values = np.nan_to_num(solution.values)
     return replace(solution, values=values + share[..., None] * (estimate - values), uncertainty=uncertainty)

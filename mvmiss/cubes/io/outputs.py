@@ -14,7 +14,7 @@ from mvmiss.cubes.io import envi, npy, record
 from mvmiss.cubes.io.formats import open_file
 
 TIFF, ENVI = (".tif", ".tiff"), (".img", ".dat", ".bsq", ".hdr")
-_SUFFIXES = (*TIFF, *ENVI, ".mat", ".npy")
+SUFFIXES = (*TIFF, *ENVI, ".mat", ".npy")
 _AFTER_NAME = (".aux.xml", ".msk", ".msk.ovr", ".msk.aux.xml", ".ovr", ".ovr.aux.xml", ".hdr")
 """What GDAL reads along with x.tif under names such as x.tif.msk."""
 _AFTER_STEM = {
@@ -47,8 +47,8 @@ class Output:
 def plan(path: Path) -> Output:
     """Refuse an output that would damage another file."""
     suffix = path.suffix.lower()
-    if suffix not in _SUFFIXES:
-        raise InputError(f"{path}: the suffix names no format that can be written. Use one of {listing(_SUFFIXES)}.")
+    if suffix not in SUFFIXES:
+        raise InputError(f"{path}: the suffix names no format that can be written. Use one of {listing(SUFFIXES)}.")
     if suffix == ".mat":
         return Output(path, None, None, [])
     data, header = _envi_pair(path) if suffix in ENVI else (path, None)

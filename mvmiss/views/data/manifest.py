@@ -97,7 +97,9 @@ def _numbers(cells: pd.Series) -> pd.Series:
     return pd.to_numeric(text if could_be_thousands else text.str.replace(",", "."), errors="coerce").astype(float)
 
 
-def _vectors(path: Path, table: pd.DataFrame, columns: Mapping[str, str | Sequence[str]]) -> tuple[pd.DataFrame, pd.DataFrame]:
+def _vectors(
+    path: Path, table: pd.DataFrame, columns: Mapping[str, str | Sequence[str]]
+) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The rest of the table, and the named columns as a view of vectors each. All cells empty is a missing view."""
     views, free = {}, [name for name in table if name not in ("id", "label", GROUP)]
     for view, patterns in columns.items():

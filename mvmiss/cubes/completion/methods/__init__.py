@@ -51,6 +51,7 @@ class Method:
     function: Callable[..., Any]
     options: Mapping[str, Any] = field(default_factory=dict)
     is_own: bool = False
+    fast: bool = False
 
     @property
     def is_auto(self) -> bool:
@@ -81,18 +82,20 @@ class Method:
         return np.where(np.isnan(tile), estimate, tile)
 
 
-def find_method(method: str | OwnFunction, **options: Any) -> Method:
+def find_method(method: str | OwnFunction, fast: bool = False, **options: Any) -> Method:
     """Options that are None keep the solver's default."""
     options = {name: value for name, value in options.items() if value is not None}
     if callable(method):
         found, accepted = Method(getattr(method, "__name__", "your function"), method, is_own=True), []
     elif isinstance(method, str) and method in METHODS:
-        found = Method(method, METHODS[method], options)
+        found = Method(method, METHODS[method], options, fast=fast)
         accepted = [
             name for name in inspect.signature(found.function).parameters if name not in ("cube", "seed", "scheme")
         ]
     else:
         raise InputError(f"There is no method {method!r}. Choose from {listing(METHODS, 20)}, or give a function.")
+    if fast and not found.is_auto:
+        raise InputError(f"Only the method 'auto' has a fast form; '{found.name}' does not.")
     if unknown := set(options) - set(accepted):
         raise InputError(f"The method {found.name!r} has no option {listing(sorted(unknown))}.")
     for name, value in options.items():

@@ -10,22 +10,22 @@ from mvmiss.base.devices import device
 from mvmiss.cubes.completion.methods.solution import Solution
 
 
+def kernel_blocks(length: int, sigma: float, like: torch.Tensor) -> Iterator[tuple[slice, slice, torch.Tensor]]:
+    """A Gaussian kernel's banded matrix in blocks: rows, columns and weights. Products with them beat a convolution."""
+    at, reach = torch.arange(length).to(like), int(sigma * 32**0.5)
+    for start in range(0, length, 32):
+        block, near = slice(start, start + 32), slice(max(0, start - reach), start + 32 + reach)
+        offsets = at[block, None] - at[near]
+        yield block, near, (-(offsets.abs().clamp(max=reach) / sigma).square() / 2).exp() * (offsets.abs() <= reach)
+
+
 def blur(maps: torch.Tensor, sigma: float) -> torch.Tensor:
     """Gaussian-weighted sums over the last two axes, with weight 1 at the centre and nothing beyond the frame."""
-
-    def bands(length: int) -> Iterator[tuple[slice, slice, torch.Tensor]]:
-        """The kernel's banded matrix in blocks, whose products are quicker than a convolution."""
-        at, reach = torch.arange(length).to(maps), int(sigma * 32**0.5)
-        for start in range(0, length, 32):
-            block, near = slice(start, start + 32), slice(max(0, start - reach), start + 32 + reach)
-            offsets = at[block, None] - at[near]
-            yield block, near, (-(offsets.abs().clamp(max=reach) / sigma).square() / 2).exp() * (offsets.abs() <= reach)
-
     rows = maps.reshape(-1, maps.shape[-1])
     across, result = rows.new_empty(rows.shape), maps.new_empty(maps.shape)
-    for block, near, weights in bands(maps.shape[-1]):
+    for block, near, weights in kernel_blocks(maps.shape[-1], sigma, maps):
         torch.mm(rows[:, near], weights.T, out=across[:, block])
-    for block, near, weights in bands(maps.shape[-2]):
+    for block, near, weights in kernel_blocks(maps.shape[-2], sigma, maps):
         result[..., block, :] = weights @ across.view(maps.shape)[..., near, :]
     return result
 

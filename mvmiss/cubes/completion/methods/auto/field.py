@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from mvmiss.cubes.completion.methods.auto import pixelwise
 from mvmiss.cubes.completion.methods.auto.subspace import Observations, Subspace, principal_axes
-from mvmiss.cubes.completion.methods.interpolate import blur, spread
+from mvmiss.cubes.completion.methods.interpolate import blur, kernel_blocks, spread
 
 START_WIDTH = 0.56  # of the interpolation that starts the fit, relative to plain interpolation's
 START_BANDS = 3.0  # the start is also smoothed over about this many bands
@@ -45,9 +45,7 @@ class Field:
         start = spread(seen.values.view(shape), seen.weights.view(shape), START_WIDTH * width).flatten(1)
         cells = [max(min(length, 4), round(length / 6 / width)) for length in seen.frame]
         wide = functional.normalize(functional.adaptive_avg_pool2d(start.view(shape), (cells[0], cells[1])).flatten(1))
-        across = blur(torch.eye(len(start), device=start.device), START_BANDS / 2**0.5)
-        across *= ((wide @ wide.T - 1) / START_LIKENESS).exp()
-        start = across / across.sum(1, keepdim=True) @ start
+        start = _smoothed_over_bands(start, wide)
         basis = principal_axes(start, rank)
         zeros = start.new_zeros(len(start))
         self.model = Subspace(zeros, basis, basis.T @ start, zeros + START_NOISE)
@@ -176,3 +174,12 @@ class Field:
         belongs = functional.one_hot(labels).T.float()
         blocks.flatten(0, 1).addmm_(pulls.flatten(1).T.float(), belongs)
         information.addmm_((pulls @ centres[..., None])[..., 0].T.float(), belongs)
+
+
+def _smoothed_over_bands(spectra: Tensor, wide: Tensor) -> Tensor:
+    """Each band is averaged with those beside it whose `wide` unit vectors are like its own."""
+    result = torch.empty_like(spectra)
+    for block, near, weights in kernel_blocks(len(spectra), START_BANDS, spectra):
+        weights = weights * ((wide[block] @ wide[near].T - 1) / START_LIKENESS).exp()
+        torch.mm(weights / weights.sum(1, keepdim=True), spectra[near], out=result[block])
+    return result

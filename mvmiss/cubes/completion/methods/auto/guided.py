@@ -56,8 +56,8 @@ def candidates(
     teaches = known & (guide.clear > 0)
     teaches = teaches if teaches.sum() > SIMILAR else known
     along_edges = diffusion.interpolator(diffusion.steered_graph(guide.maps, EDGE_SCALE, EDGE_POWER), free)
-    regression = _regression(first, teaches, guide.maps)
-    found = [along_edges(first), regression + along_edges(rough_misfit(regression))]
+    predicted = regression(first, teaches, guide.maps)
+    found = [along_edges(first), predicted + along_edges(rough_misfit(predicted))]
     asked = ndimage.maximum_filter(wanted, 3)
     looks = _looks(guide.maps)
     for nearness, thinning in SEARCHES:
@@ -68,7 +68,7 @@ def candidates(
     return found
 
 
-def _regression(maps: np.ndarray, teaches: np.ndarray, guide: np.ndarray) -> np.ndarray:
+def regression(maps: np.ndarray, teaches: np.ndarray, guide: np.ndarray) -> np.ndarray:
     """On the guide, its blur, and its slopes, which make up for a shift of under a pixel between the two."""
     padded = np.pad(guide, ((1, 1), (1, 1), (0, 0)), "edge")
     slopes = padded[2:, 1:-1] - padded[:-2, 1:-1], padded[1:-1, 2:] - padded[1:-1, :-2]

@@ -24,6 +24,8 @@ def set_outliers_aside(
 ) -> Outliers:
     """Interpolate each one's misfit along its own spectrum, and put the estimate in place of its observations."""
     pixels = (robust_weight < OUTLYING_WEIGHT).nonzero()[:, 0]
+    if not len(pixels):
+        return Outliers(pixels, estimate[:, :0], robust_weight[:0])
     weights = everything.weights[:, pixels]
     misfit = (everything.values[:, pixels] - estimate[:, pixels]) * weights * scale
     for seen in (everything, training):

@@ -24,16 +24,22 @@ MOST_CORRUPT = 200  # in a tile; each takes a millisecond
 NEAR_BANDS = 10  # that a corrupt spectrum is filled from
 
 
-def propose(cube: np.ndarray, wanted: np.ndarray, bands: int, elsewhere: np.ndarray | None, seed: int) -> Proposal:
-    """For the first `bands` of the `wanted` pixels. `elsewhere` holds spectra from the rest of the scene."""
-    flat, pixels = cube.reshape(-1, cube.shape[2]), np.flatnonzero(wanted)
-    chosen = fullest(flat, bands, SAMPLE, np.random.default_rng(seed))
-    sample = flat[chosen] if elsewhere is None else _with_lent(flat[chosen], elsewhere, bands)
+def learn(
+    spectra: np.ndarray, bands: int, elsewhere: np.ndarray | None, seed: int
+) -> tuple[Fit, np.ndarray, np.ndarray, np.ndarray]:
+    """A Gaussian of standardised spectra, their centre and scale, and the rows that it was fitted to."""
+    chosen = fullest(spectra, bands, SAMPLE, np.random.default_rng(seed))
+    sample = spectra[chosen] if elsewhere is None else _with_lent(spectra[chosen], elsewhere, bands)
     counts = np.maximum(np.count_nonzero(~np.isnan(sample), 0), 1)
     centre = (np.nansum(sample, 0, float) / counts).astype(np.float32)
     scale = np.sqrt(np.nansum(np.square(sample - centre), 0) / counts + TINY).astype(np.float32)
-    fit = gaussian.fit(Incomplete((sample - centre) / scale))
+    return gaussian.fit(Incomplete((sample - centre) / scale)), centre, scale, chosen
 
+
+def propose(cube: np.ndarray, wanted: np.ndarray, bands: int, elsewhere: np.ndarray | None, seed: int) -> Proposal:
+    """For the first `bands` of the `wanted` pixels. `elsewhere` holds spectra from the rest of the scene."""
+    flat, pixels = cube.reshape(-1, cube.shape[2]), np.flatnonzero(wanted)
+    fit, centre, scale, chosen = learn(flat, bands, elsewhere, seed)
     image = (flat - centre) / scale
     spectra = Incomplete(image[pixels])
     usual = spectra.fill(fit.model)

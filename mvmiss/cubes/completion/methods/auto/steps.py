@@ -4,7 +4,7 @@ A trial takes the same steps with further entries hidden, so nothing that it jud
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial as bind
 
@@ -71,7 +71,9 @@ def fill(tile: Tile, lessons: Lessons, seed: int) -> Solution:
     return replace(solution, values=cube, uncertainty=uncertainty, standard_error=standard_error)
 
 
-def fill_scattered(tile: Tile, shaped: np.ndarray, seed: int) -> tuple[np.ndarray, Solution]:
+def fill_scattered(
+    tile: Tile, shaped: np.ndarray, seed: int, solve: Callable[..., Solution] = stages.run_stages
+) -> tuple[np.ndarray, Solution]:
     """A copy of the cube in which only the shaped gaps are left."""
     cube = tile.cube.copy()
     scattered = np.isnan(cube) & ~shaped
@@ -80,9 +82,9 @@ def fill_scattered(tile: Tile, shaped: np.ndarray, seed: int) -> tuple[np.ndarra
     live = ~np.isnan(cube).all((0, 1))
     bands = slice(None) if live.all() else live
     given, along = np.ascontiguousarray(cube[..., bands]), gaps.long_axes(~np.isnan(cube), shaped)
-    solution = stages.run_stages(given, seed, along=along)
+    solution = solve(given, seed, along=along)
     if clear := [guide for guide in tile.guides if not np.isnan(guide).all()]:
-        guided = stages.run_stages(given, seed, along=along, guides=clear)
+        guided = solve(given, seed, along=along, guides=clear)
         solution = guided if guided.held_out_error < solution.held_out_error else solution
     cube[..., bands] = np.where(scattered[..., bands], solution.values, given)
     return cube, solution

@@ -8,6 +8,8 @@ from torch import Tensor
 
 from mvmiss.base.devices import device
 
+_MOST_EXACT, _POWER_STEPS = 256, 3  # rows; the exact axes of more would take a time cubic in their number
+
 
 @dataclass
 class Observations:
@@ -64,5 +66,10 @@ class Subspace:
 
 
 def principal_axes(rows: Tensor, count: int) -> Tensor:
-    """The leading left singular vectors of a wide matrix, as columns."""
+    """The leading left singular vectors of a matrix, as columns."""
+    if len(rows) > _MOST_EXACT:
+        axes = torch.randn(len(rows), 2 * count, generator=torch.Generator().manual_seed(0)).to(rows)
+        for _ in range(_POWER_STEPS):  # Halko et al. 2011
+            axes = torch.linalg.qr(rows @ (rows.T @ axes))[0]
+        return axes.float() @ principal_axes(axes.T @ rows, count)
     return torch.linalg.eigh((rows @ rows.T).double())[1][:, -count:].flip(1).float()

@@ -1,0 +1,62 @@
+"""Users' jobs against the first release: each from a fresh process with an empty cache. It needs the git history."""
+
+import subprocess
+import sys
+import tarfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+import mvmiss
+from benchmarks import inputs
+from benchmarks.measure import Row, command, empty_cache
+from mvmiss.cubes.metrics import relative_error
+
+RELEASE = "164fcb9"
+_CALL = """
+import sys, time, mvmiss
+frame, complete = mvmiss.read_cube(sys.argv[1], mosaic="5x5"), mvmiss.complete
+start = time.perf_counter()
+complete(frame, **({"fast": True} if sys.argv[2:] else {}))
+print(time.perf_counter() - start)
+"""
+
+
+def _python(code: Path) -> list[str]:
+    return ["env", f"PYTHONPATH={code}", sys.executable, "-P"]
+
+
+def _row(job: str, before: float, now: float, **further: object) -> Row:
+    return {"job": job, "released, s": before, "now, s": now, "times as fast": before / now, **further}
+
+
+def run(scratch: Path) -> Iterator[Row]:
+    subprocess.run(["git", "archive", RELEASE, "-o", scratch / "release.tar"], check=True)
+    with tarfile.open(scratch / "release.tar") as archive:
+        archive.extractall(old := scratch / "release", filter="data")
+    new, output = Path.cwd(), scratch / "out.tif"
+
+    def seconds(code: Path, *words: object) -> float:
+        empty_cache(scratch)
+        return command(*_python(code), "-m", "mvmiss", *words)["seconds"]
+
+    scene, times, errors = inputs.Farmland(580), [], []
+    given, truth = scene.write(scratch / "in.tif"), np.vstack([scene.truth(rows) for rows in scene.strips()])
+    for code in old, new:
+        times.append(seconds(code, "complete", given, "-o", output))
+        errors.append(f"{relative_error(truth, mvmiss.read_cube(output).values):.4f}")
+    yield _row("complete 580×580×200 at 4%", *times, **{"error: released, now": ", ".join(errors)})
+
+    sets = {"fit 300 chips of 64 pixels": inputs.write_views(scratch / "chips", 300, 64)}
+    if inputs.DATA:
+        sets["fit `cities`"] = inputs.DATA / "views" / "cities"
+        frame = next((inputs.DATA / "cubes" / "ximea_mosaic").glob("*.png"))
+        words = "complete", frame, "--mosaic", "5x5", "--offset", "3,0", "-o", scratch / "frame.tif"
+        before = seconds(old, *words)
+        yield _row("demosaic the Ximea frame", before, seconds(new, *words))
+        yield _row("the same with `--fast`", before, seconds(new, *words, "--fast"))
+        calls = [*_python(old), "-c", _CALL, frame], [*_python(new), "-c", _CALL, frame, "fast"]
+        yield _row("its call alone", *(float(subprocess.check_output(call)) for call in calls))
+    for job, folder in sets.items():
+        yield _row(job, *(seconds(code, "fit", folder, "-o", scratch / "model", "--overwrite") for code in (old, new)))
