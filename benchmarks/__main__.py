@@ -3,28 +3,47 @@
 import os
 import tempfile
 import warnings
+from collections import defaultdict
 from pathlib import Path
 
 import click
 import pandas as pd
 
-from benchmarks import class_maps, cube_peers, interfaces, quality, real_gaps, scale, view_peers
+from benchmarks import (
+    class_maps,
+    cube_peers,
+    cube_quality,
+    inputs,
+    interfaces,
+    page,
+    real_gaps,
+    released,
+    scale,
+    view_peers,
+    view_quality,
+)
 from mvmiss.base.spreadsheet import write_csv
+from mvmiss.views.estimator.classifier import QuestionableInput
 
 PARTS = {
     "cube-peers": cube_peers.run,
     "view-peers": view_peers.run,
     "interfaces": interfaces.run,
+    "released": released.run,
     "scale": scale.run,
-    "cube-quality": quality.cubes,
+    "growth": scale.growth,
+    "cube-quality": cube_quality.run,
     "gap-quality": real_gaps.quality,
     "gap-robustness": real_gaps.robustness,
     "gap-scale": real_gaps.scale,
-    "view-quality": quality.views,
+    "view-quality": view_quality.images,
+    "view-sensors": view_quality.sensors,
     "map-quality": class_maps.quality,
     "map-peers": class_maps.peers,
     "map-scale": class_maps.scale,
 }
+WITHOUT_DATA = "cube-peers", "view-peers", "interfaces", "scale", "growth", "map-peers", "map-scale"
+"""The parts whose tables are whole without DATA. The others' would lose rows."""
 RESULTS = Path("reports", "benchmarks")
 
 
@@ -32,18 +51,23 @@ RESULTS = Path("reports", "benchmarks")
 @click.argument("parts", nargs=-1, type=click.Choice(list(PARTS)))
 def main(parts: tuple[str, ...]) -> None:
     warnings.filterwarnings("ignore", "'.*' stopped after|The least populated class")
+    warnings.filterwarnings("ignore", category=QuestionableInput)
     for name in parts or PARTS:
         print(f"\n{name}", flush=True)
         with tempfile.TemporaryDirectory(prefix="mvmiss-benchmark-") as scratch:
             os.environ["MVMISS_CACHE"] = f"{scratch}/cache"
-            table = pd.DataFrame(PARTS[name](Path(scratch)))
-        if table.empty:
+            tables = defaultdict(list)
+            for row in PARTS[name](Path(scratch)):
+                tables[row.pop("table", name)].append(row)
+        if not tables:
             print("Skipped: it needs DATA.")
-            continue
-        print(table.to_string(index=False, na_rep="", float_format="{:.4g}".format), flush=True)
-        write_csv(table, RESULTS / f"{name}.csv")
-        if name == "cube-peers":
-            cube_peers.plot(table, RESULTS / "error-against-time.png")
+        for title, rows in tables.items():
+            print(page.markdown(table := pd.DataFrame(rows)), flush=True)
+            write_csv(table, RESULTS / f"{title}.csv")
+            if inputs.DATA or name in WITHOUT_DATA:
+                page.enter(title, table)
+            if title == "cube-peers":
+                cube_peers.plot(table, page.PAGE.with_name("error-against-time.png"))
 
 
 main()

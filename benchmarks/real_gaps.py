@@ -65,17 +65,21 @@ def _race(scene: str, gap: str, seed: int) -> Row:
     hidden = ~_observed(gap, truth.shape, seed)
     given, judged = hide(truth, ~hidden), hidden if guide is None else hidden & ~np.isnan(guide)
     ours, seconds = timed(lambda: mvmiss.complete(given, guide=guide, fill_border=True, seed=seed))
+    fast, fast_seconds = timed(lambda: mvmiss.complete(given, guide=guide, fast=True, fill_border=True, seed=seed))
     runs = {name: timed(peer) for name, peer in _peers(given, guide).items()}
     errors = {name: _rmse(estimate, truth, judged) for name, (estimate, _) in runs.items()}
     best, error, pixels = min(errors, key=errors.get), _rmse(ours, truth, judged), hidden.any(2)
     per_pixel = np.sqrt((np.square(ours.values - truth) * hidden).sum(2)[pixels] / hidden.sum(2)[pixels])
     return {
-        **{"RMSE": error, "best peer": best, "÷ best peer": error / errors[best], "÷ GDAL": error / errors["GDAL"]},
+        **{"RMSE": error, "best peer": best, "÷ best peer": error / errors[best]},
         "stated ÷ true": ours.report.rmse / (overall := _rmse(ours, truth, hidden)),
         "in the interval": ours.report.rmse_interval[0] <= overall <= ours.report.rmse_interval[1],
         "within twice the map": np.mean(per_pixel <= 2 * ours.report.uncertainty[pixels]),
-        **{"seconds": seconds, "best peer's seconds": runs[best][1], "GDAL's seconds": runs["GDAL"][1]},
-        "scikit-image's seconds": runs.get("scikit-image", (None, np.nan))[1],
+        "times": {
+            **{"auto, s": seconds, "fast, s": fast_seconds, "GDAL, s": runs["GDAL"][1]},
+            **{"scikit-image, s": runs.get("scikit-image", (None, np.nan))[1], "best peer, s": runs[best][1]},
+            **{"RMSE ÷ GDAL's: auto": error / errors["GDAL"], "fast": _rmse(fast, truth, judged) / errors["GDAL"]},
+        },
     }
 
 
@@ -83,13 +87,18 @@ def quality(_: Path) -> Iterator[Row]:
     for scene, gap in CASES if inputs.DATA else []:
         first, fresh = _race(scene, gap, 0), pd.DataFrame(_race(scene, gap, seed) for seed in FRESH)
         stated = fresh["stated ÷ true"]
-        yield {"scene": scene, "gaps": gap, **first} | {
-            "fresh: ÷ best peer": fresh["÷ best peer"].mean(),
-            "fresh: worst ÷ best peer": fresh["÷ best peer"].max(),
-            "fresh: stated ÷ true": " ".join(f"{ratio:.2f}" for ratio in stated),
-            "fresh: in the interval": fresh["in the interval"].mean(),
-            "fresh: within twice the map": fresh["within twice the map"].mean(),
-        }
+        yield {"table": "gap-speed", "scene": scene, "gaps": gap, **first["times"]}
+        yield (
+            {"scene": scene, "gaps": gap}
+            | {name: first[name] for name in ("RMSE", "best peer", "÷ best peer")}
+            | {
+                "fresh: mean": fresh["÷ best peer"].mean(),
+                "fresh: worst": fresh["÷ best peer"].max(),
+                "stated ÷ true": ", ".join(f"{ratio:.2f}" for ratio in stated),
+                "in the interval": f"{fresh['in the interval'].sum()} of {len(FRESH)}",
+                "within twice the map": fresh["within twice the map"].mean(),
+            }
+        )
 
 
 def robustness(_: Path) -> Iterator[Row]:

@@ -39,7 +39,7 @@ def run(scratch: Path) -> Iterator[Row]:
 
     def seconds(code: Path, *words: object) -> float:
         empty_cache(scratch)
-        return command(*_python(code), "-m", "mvmiss", *words)["seconds"]
+        return command(*_python(code), "-c", "from mvmiss.cli import main; main()", *words)["seconds"]
 
     scene, times, errors = inputs.Farmland(580), [], []
     given, truth = scene.write(scratch / "in.tif"), np.vstack([scene.truth(rows) for rows in scene.strips()])

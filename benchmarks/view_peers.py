@@ -1,4 +1,7 @@
-"""Classifying queries that lack a view, beside a plain timm loop with k + 1 passes a query. Training is not timed."""
+"""Classifying queries that lack a view, beside a timm loop with k + 1 passes a query, and one in batches.
+
+Training is not timed.
+"""
 
 from collections.abc import Iterator
 from functools import partial
@@ -29,11 +32,15 @@ def _features(paths: list[str], backbone: str) -> np.ndarray:
     return embed(inspect([Unchecked(path, None) for path in paths]), backbone, 224)[FINAL].astype(np.float32)
 
 
-def plain_loop(network: torch.nn.Module, heads: dict, queries: list[str], gallery: list[str]) -> np.ndarray:
-    """Like the authors' code, but with one pass serving both retrieval and classification, and the k in a batch."""
-    transform = timm.data.create_transform(
+def _transform(network: torch.nn.Module) -> object:
+    return timm.data.create_transform(
         **timm.data.resolve_data_config({"img_size": 224, "crop_pct": 1.0}, model=network)
     )
+
+
+def plain_loop(network: torch.nn.Module, heads: dict, queries: list[str], gallery: list[str]) -> np.ndarray:
+    """Like the authors' code, but with one pass serving both retrieval and classification, and the k in a batch."""
+    transform = _transform(network)
 
     @torch.inference_mode()
     def scores(view: str, paths: list[str]) -> np.ndarray:
@@ -45,6 +52,17 @@ def plain_loop(network: torch.nn.Module, heads: dict, queries: list[str], galler
         own = scores("air", [query])
         answers.append(own[0] * scores("ground", [gallery[i] for i in rank(own, index, K)[0]]).mean(0))
     return heads["air"].classes_[np.argmax(answers, 1)]
+
+
+def batched(network: torch.nn.Module, head: object, queries: list[str]) -> np.ndarray:
+    """What a user would write: features in batches, and a logistic regression on the available view alone."""
+    transform = _transform(network)
+    with torch.inference_mode():
+        batches = (queries[start : start + 16] for start in range(0, len(queries), 16))
+        found = [
+            network(torch.stack([transform(Image.open(path).convert("RGB")) for path in paths])) for paths in batches
+        ]
+    return head.predict(torch.cat(found).numpy())
 
 
 def one_pass(backbone: str, heads: dict, queries: list[str], gallery: list[str]) -> np.ndarray:
@@ -74,6 +92,7 @@ def run(scratch: Path) -> Iterator[Row]:
         network = backbones.create(backbone, 224).to("cpu", memory_format=torch.contiguous_format)
         calls[f"top-k fusion, {backbone}"] = partial(one_pass, backbone, heads, *images)
         calls[f"plain loop, {backbone}"] = partial(plain_loop, network, heads, *images)
+        calls[f"batched features, {backbone}"] = partial(batched, network, heads["air"], images[0])
     for name, call in calls.items():
         empty_cache(scratch)
         answers, seconds = timed(call, CAP)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from typing import Any, TypeVar
 
 import joblib
@@ -58,12 +58,24 @@ def side_by_side(tasks: Iterable[Callable[[], T]]) -> Iterator[T]:
     if threads < 2:
         yield from (task() for task in tasks)
         return
+    alone: list[Callable[[], T]] = []
+
+    def in_company() -> Iterator[Callable[[], T]]:
+        """A last task that would run alone gets all the cores."""
+        for number, (task, following) in enumerate(pairwise(chain(tasks, [None]))):
+            assert task
+            if following is None and number % threads == 0:
+                alone.append(task)
+            else:
+                yield task
+
     torch.set_num_threads(cores // threads)
     try:
         with threadpool_limits(cores // threads, "blas"), ThreadPoolExecutor(threads) as pool:
-            yield from _in_order(lambda task: pool.submit(_work, task), tasks, lambda: threads)
+            yield from _in_order(lambda task: pool.submit(_work, task), in_company(), lambda: threads)
     finally:
         torch.set_num_threads(cores)
+    yield from map(_work, alone)
 
 
 def _in_order(submit: Callable[[Any], Any], tasks: Iterable[Callable[[], T]], queued: Callable[[], int]) -> Iterator[T]:

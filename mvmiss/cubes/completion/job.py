@@ -144,7 +144,7 @@ class Job:
         values = self._auto.in_all_bands(solution.values) if self._auto else solution.values
         if not self._auto and len(unseen := np.flatnonzero(np.isnan(values[0, 0]) & self.live)):
             values[..., unseen] = self.survey.overview(rows, columns, unseen)
-        estimate += values * weights[..., None].astype(estimate.dtype)
+        estimate += np.multiply(values, weights[..., None].astype(estimate.dtype), out=values)
         if self._auto and not self.method.fast:
             self._errors.add_tile(solution, rows, columns, weights)
         self.report.iterations = max(self.report.iterations, solution.iterations)

@@ -6,11 +6,13 @@ PER_CELL = 2  # observations of a band in a cell, on average; larger cells would
 STRUCTURED = 0.2  # the correlation within cells that the scene's better bands need, for a lack of it to mean anything
 FAINT = 0.05  # a correlation that is of no use even if it is real
 RELATED = 0.3  # the correlation with a band nearby in the spectrum that makes a band worth filling
+ENOUGH, RUN = 6000, 14  # observations, which give a correlation to about .01; and rows that are kept together
 TAILS = 0.02  # the share clipped at each end, so that a few corrupt pixels do not pass for noise
 
 
 def junk_bands(sample: np.ndarray) -> np.ndarray:
     """True for bands that resemble neither themselves a few pixels away, nor the bands beside them."""
+    sample = _enough_of(sample)
     observed = ~np.isnan(sample)
     scores = _standard_scores(sample, observed)
     side = max(2, round((PER_CELL / observed[observed.any(2)].mean()) ** 0.5))
@@ -32,6 +34,12 @@ def junk_bands(sample: np.ndarray) -> np.ndarray:
         likeness = np.abs((scores[..., [band]] * scores[..., beside]).sum((0, 1))) / shared
         junk[band] = (likeness < np.maximum(RELATED, 5 / np.sqrt(shared))).all()
     return junk
+
+
+def _enough_of(sample: np.ndarray) -> np.ndarray:
+    """Evenly spaced runs of rows, which hold about ENOUGH observations of a band."""
+    step = max(1, np.count_nonzero(~np.isnan(sample)) // (ENOUGH * sample.shape[2]))
+    return sample[np.arange(len(sample)) // RUN % step == 0]
 
 
 def _mean(sample: np.ndarray, observed: np.ndarray) -> np.ndarray:

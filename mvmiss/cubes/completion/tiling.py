@@ -5,16 +5,18 @@ from itertools import pairwise
 import numpy as np
 
 OVERLAP = 24  # pixels; several times the spacing of a band's observations at 4%
+ALIGNMENT = 4  # pixels; matrix products over planes of such sides are up to twice as quick as over odd ones
 TILE_ENTRIES = 2**24  # a solver's dozen copies of a tile then stay under a gigabyte
 WIDEST_TILE = 384  # pixels; a larger area has more kinds of ground for one subspace to fit
 
 
 def spans(length: int, bands: int, side: int | None = None) -> list[slice]:
-    """Cover an axis with equal spans of at most `side` pixels that overlap by OVERLAP."""
+    """Cover an axis with nearly equal spans of at most `side` pixels that overlap by OVERLAP."""
     side = max(side or min(WIDEST_TILE, int((TILE_ENTRIES / bands) ** 0.5)), 4 * OVERLAP)
+    side -= side % ALIGNMENT * (length > side)
     count = max(1, -(-(length - OVERLAP) // (side - OVERLAP)))
-    starts = np.linspace(0, length - OVERLAP, count + 1).round().astype(int).tolist()
-    return [slice(start, following + OVERLAP) for start, following in pairwise(starts)]
+    starts = np.ceil(np.linspace(0, length - OVERLAP, count + 1)[:-1] / ALIGNMENT).astype(int) * ALIGNMENT
+    return [slice(start, following + OVERLAP) for start, following in pairwise([*starts.tolist(), length - OVERLAP])]
 
 
 def fade(span: slice, length: int) -> np.ndarray:

@@ -24,7 +24,9 @@ class Digest:
     def update(self, rows: np.ndarray) -> None:
         for row in np.ma.getdata(rows):
             values = np.array(row, np.result_type(row.dtype, np.float32).newbyteorder("<"), order="C")
-            self._hash.update(np.nan_to_num(values, copy=False, nan=np.nan).data)
+            if not np.isfinite(values).all():
+                np.nan_to_num(values, copy=False, nan=np.nan)
+            self._hash.update(values.data)
 
     def text(self) -> str:
         return self._hash.hexdigest()

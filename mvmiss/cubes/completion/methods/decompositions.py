@@ -1,8 +1,9 @@
-"""TensorLy's masked Tucker and CP decompositions, as peers. Both start from the band means."""
+"""TensorLy's masked Tucker and CP decompositions, as peers. Both start from the band means.
+
+TensorLy is imported on use, so that the other methods do not wait for it.
+"""
 
 import numpy as np
-from tensorly import cp_to_tensor, tucker_to_tensor
-from tensorly.decomposition import parafac, tucker
 
 from mvmiss.cubes.completion.methods.solution import Solution
 
@@ -21,6 +22,9 @@ def masked_tucker(
     max_iter: int = 200,
 ) -> Solution:
     """X ≈ G ×₁ U₁ ×₂ U₂ ×₃ U₃ by orthogonal iteration, with missing entries refilled at each step (Tucker 1966)."""
+    from tensorly import tucker_to_tensor
+    from tensorly.decomposition import tucker
+
     data, mask, mean = _prepare(cube)
     ranks = [min(int(r), max(1, n // 2)) for r, n in zip(np.broadcast_to(rank, 3), cube.shape, strict=True)]
     model, errors = tucker(
@@ -38,6 +42,9 @@ def masked_tucker(
 
 def masked_cp(cube: np.ndarray, seed: int = 0, *, rank: int = 60, tol: float = 1e-6, max_iter: int = 200) -> Solution:
     """X ≈ Σᵣ aᵣ ∘ bᵣ ∘ cᵣ by alternating least squares, with missing entries refilled at each step (Harshman 1970)."""
+    from tensorly import cp_to_tensor
+    from tensorly.decomposition import parafac
+
     data, mask, mean = _prepare(cube)
     rank = min(rank, max(1, min(cube.shape[:2]) // 2))
     model, errors = parafac(

@@ -18,11 +18,8 @@ from mvmiss.cubes.completion.methods.interpolate import spread
 from mvmiss.cubes.completion.methods.solution import Solution
 
 REACH = 5  # pixels around a cell that the filter sees, in whole cells
-WINDOW, WINDOWS = (
-    20,
-    10,
-)  # a sample's side in pixels, and the samples along each axis; many small ones meet more colours
-RIDGE = 3e-3  # of a measurement's variance
+WINDOW, WINDOWS = 30, 7  # a sample's side in pixels, and the samples along each axis; many meet more colours
+RIDGE = 5e-4  # of a measurement's variance
 MOST_INPUTS = 128  # measurements in a cell; the fit's time grows with their cube
 
 

@@ -15,8 +15,8 @@ from mvmiss.cubes.completion.methods.auto.subspace import Observations, Subspace
 
 SIDE, STRIDE = 5, 2  # pixels; larger patches have more covariances than a tile can estimate
 RANK = 10  # the time grows with its square, and further components are mostly noise
-CLUSTERS = 96  # at most; each needs about 150 patches
-STEPS = 12  # of conjugate gradients
+CLUSTERS, LEAST_PATCHES = 96, 330  # at most, and what each needs on average for a covariance of SIDE² × RANK values
+STEPS = 8  # of conjugate gradients
 SLACK = 0.015  # the share of a cluster's spectral covariance that each pixel may add on its own
 NOISE_FLOOR = 2e-4  # of a band's variance, so that no observation counts as exact
 TAIL = 2.0  # how much less an atypical patch counts
@@ -29,7 +29,7 @@ def refine(pilot: Tensor, seen: Observations, number: int, generator: torch.Gene
     rank = len(model.maps)
     places = _places(seen.frame, number).to(pilot.device)
     patches = model.maps.T[places]
-    labels = pixelwise.cluster(_describe(patches), min(CLUSTERS, 1 + len(places) // 150), generator)
+    labels = pixelwise.cluster(_describe(patches), min(CLUSTERS, 1 + len(places) // LEAST_PATCHES), generator)
     labels, order = labels.sort()
     places, sizes = places[order], labels.bincount().tolist()
     groups = patches[order].split(sizes)

@@ -9,6 +9,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+_CACHED_PIXELS = 12_288  # whose matrices stay in the processor's cache from one sweep to the next
+
 
 def times(matrices: Tensor, vectors: Tensor) -> Tensor:
     """Each pixel's symmetric matrix times its vector."""
@@ -20,6 +22,12 @@ def times(matrices: Tensor, vectors: Tensor) -> Tensor:
 
 def invert_(matrices: Tensor) -> Tensor:
     """Invert each pixel's positive definite matrix in place, by the sweep operator (Goodnight 1979)."""
+    for part in matrices.split(_CACHED_PIXELS if matrices.is_cpu else matrices.shape[2], 2):
+        _sweep_(part)
+    return matrices
+
+
+def _sweep_(matrices: Tensor) -> None:
     floors = matrices.diagonal().T * 1e-6  # rounding must not turn a pivot negative
     for k in range(len(matrices)):
         pivot = matrices[k, k].maximum(floors[k]).reciprocal()
@@ -28,7 +36,7 @@ def invert_(matrices: Tensor) -> Tensor:
         matrices.addcmul_(column[:, None], row, value=-1)
         matrices[k] = matrices[:, k] = row
         matrices[k, k] = -pivot
-    return matrices.neg_()
+    matrices.neg_()
 
 
 def solve(blocks: Tensor, coupling: Callable[[Tensor], Tensor], residual: Tensor, steps: int) -> Tensor:

@@ -20,8 +20,13 @@ from mvmiss.cubes.completion.methods.solution import Solution
 
 LEAST_ROUNDS = 5  # of EM; the edges need this many to form, and the held-out error may stall before
 MOST_ROUNDS, MOST_PATCH_ROUNDS = 12, 6  # they bound the time where the held-out error keeps creeping down
+MANY_BANDS, FEW_PATCH_ROUNDS = 100, 3  # a pixel of so many bands leans less on its patches, and a round costs more
 WORTHWHILE = 0.01  # the fall in held-out squared error that earns another round
+MOSAIC_RANK = 6  # with one band a pixel, further components gained nothing on six scenes, and double the time
 GUIDE_COMPONENTS = 4  # each takes a place in the subspace, and the time grows with the cube of its rank
+LEAST_SUPPORT = 0.05  # of one observation; with less nearby, the leftover fades to 0
+FURTHEST = 20  # pixels from a held-out entry that are looked at; the kernel is wider only below 1% observed
+SLIGHT = 0.01  # a share of interpolation that is not worth its time
 DAMPING = 0.7  # the newest patch round's share of the estimate; the rest averages over the shifted grids of patches
 
 Shares = tuple[float, float, np.ndarray]
@@ -77,7 +82,8 @@ def run_stages(
     cell = gaps.mosaic_cell(observed)
     is_mosaic = cell is not None
     width, generator = kernel_width(observed), torch.Generator().manual_seed(seed)
-    field = Field(training, largest_rank(observed) + len(scale) - bands, width, generator)
+    rank = min(MOSAIC_RANK, bands) if is_mosaic and observed.mean() * bands <= 1 else largest_rank(observed)
+    field = Field(training, rank + len(scale) - bands, width, generator)
     if show:
         show("subspace", as_cube(field.model.spectra()))
     rounds, settled = _fit_field(field, training, held, LEAST_ROUNDS if is_mosaic else MOST_ROUNDS)
@@ -188,25 +194,40 @@ def _fit_patches(
     estimate: Tensor, training: Observations, held: HeldOut, generator: torch.Generator
 ) -> tuple[Tensor, int]:
     error = held.squared_error(estimate)
-    for number in range(MOST_PATCH_ROUNDS):
+    most = FEW_PATCH_ROUNDS if len(estimate) > MANY_BANDS else MOST_PATCH_ROUNDS
+    for number in range(most):
         sharper = _patch_round(estimate, training, number, generator)
         previous, error = error, held.squared_error(sharper)
         if not error < (1 - WORTHWHILE / 2) * previous:
             return estimate, number
         estimate = sharper
-    return estimate, MOST_PATCH_ROUNDS
+    return estimate, most
 
 
 def _fit_shares(estimate: Tensor, training: Observations, held: HeldOut, width: float) -> Shares:
     """How much of the nearby leftover and of plain interpolation to add, and the squared errors that remain."""
     predicted = held.pick(estimate)
     residuals = held.residuals(predicted).double().cpu().numpy()
-    steps = [held.pick(_leftover(estimate, training, width)), held.pick(_interpolation(training, width)) - predicted]
+    sums, estimated, support = _sums_around(held, estimate, training, width)
+    steps = [(sums - estimated) / (support + LEAST_SUPPORT), (sums - support * predicted) / (support + 0.01)]
     corrections = (torch.stack(steps) * held.scale * held.robust_weight).T.double().cpu().numpy()
     shares = lsq_linear(corrections, residuals, (0, 1), "bvls").x
     gains = np.square(corrections * shares).mean(0)
     shares[gains <= WORTHWHILE / 2 * np.square(residuals).mean()] = 0
     return float(shares[0]), float(shares[1]), np.square(residuals - corrections @ shares)
+
+
+def _sums_around(held: HeldOut, estimate: Tensor, seen: Observations, width: float) -> list[Tensor]:
+    """What `blur` gives at the held-out entries alone: of the observations, of their estimates, and of their number."""
+    (height, across), reach = seen.frame, min(int(4 * width), FURTHEST)
+    offsets = torch.arange(-reach, reach + 1, device=estimate.device)
+    rows, columns = (held.pixel // across)[:, None] + offsets, (held.pixel % across)[:, None] + offsets
+    kernel = (-(offsets / width).square() / 2).exp()
+    down, right = kernel * (rows >= 0) * (rows < height), kernel * (columns >= 0) * (columns < across)
+    starts = (held.band[:, None] * height + rows.clamp(0, height - 1)) * across
+    places = starts[:, :, None] + columns.clamp(0, across - 1)[:, None]
+    weights = seen.weights.take(places) * down[:, :, None] * right[:, None]
+    return [(weights * part).sum((1, 2)) for part in (seen.values.take(places), estimate.take(places), 1)]
 
 
 def _mosaic_shares(estimate: Tensor, training: Observations, held: HeldOut, width: float) -> Shares:
@@ -216,15 +237,16 @@ def _mosaic_shares(estimate: Tensor, training: Observations, held: HeldOut, widt
     """
     plain_share = min(0.5, 4 / len(estimate) ** 2)
     leftover_share = max(0.0, 1 - 4 * plain_share)
-    blended = estimate.lerp(_interpolation(training, width), plain_share)
-    return leftover_share, plain_share, held.residuals(held.pick(blended)).square().cpu().numpy()
+    sums, _, support = _sums_around(held, estimate, training, width)
+    blended = held.pick(estimate) + plain_share * (sums - support * held.pick(estimate)) / (support + 0.01)
+    return leftover_share, plain_share * (plain_share > SLIGHT), held.residuals(blended).square().cpu().numpy()
 
 
 def _leftover(estimate: Tensor, seen: Observations, width: float) -> Tensor:
     """What the subspace left unexplained nearby, band by band. It fades to 0 away from observations."""
     misfit = torch.addcmul(seen.values, estimate, seen.weights, value=-1).view(-1, *seen.frame)
     support = blur(seen.weights.view_as(misfit), width)
-    return blur(misfit, width).div_(support.add_(0.05)).flatten(1)
+    return blur(misfit, width).div_(support.add_(LEAST_SUPPORT)).flatten(1)
 
 
 def _interpolation(seen: Observations, width: float) -> Tensor:

@@ -1,13 +1,16 @@
 """Spectra as x = m + E a + noise: the part of the model that both spatial priors share."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from mvmiss.base.devices import device
 
+_MANY_BANDS, _SPARSE = 80, 0.15  # with more bands and a lower observed share, adding up rows beats a matrix product
 _MOST_EXACT, _POWER_STEPS = 256, 3  # rows; the exact axes of more would take a time cubic in their number
 
 
@@ -18,6 +21,20 @@ class Observations:
     values: Tensor
     weights: Tensor
     frame: tuple[int, int]
+
+    @cached_property
+    def _bands_by_pixel(self) -> tuple[Tensor, Tensor] | None:
+        if len(self.weights) < _MANY_BANDS or self.weights.mean() > _SPARSE:
+            return None
+        counts = self.weights.sum(0).long()
+        return self.weights.T.nonzero()[:, 1].contiguous(), counts.cumsum(0) - counts
+
+    def sum_over_bands(self, table: Tensor) -> Tensor:
+        """Columns × pixels: the sum of a bands × columns table over the bands that each pixel has."""
+        if self._bands_by_pixel is None:
+            return table.T @ self.weights
+        bands, starts = self._bands_by_pixel
+        return functional.embedding_bag(bands, table, starts, mode="sum").T.contiguous()
 
 
 def standardise(cube: np.ndarray) -> tuple[Observations, Tensor, Tensor]:
@@ -60,8 +77,8 @@ class Subspace:
         """Per pixel, the precision Eᵀ W E / σ² and the information Eᵀ W (x − m) / σ² that its observations give."""
         rank = self.basis.shape[1]
         scaled = self.basis / self.noise[:, None]
-        precision = (scaled[:, :, None] * self.basis[:, None]).flatten(1).T @ seen.weights
-        information = (scaled.T @ seen.values).addmm_((scaled * self.mean[:, None]).T, seen.weights, alpha=-1)
+        precision = seen.sum_over_bands((scaled[:, :, None] * self.basis[:, None]).flatten(1))
+        information = (scaled.T @ seen.values).sub_(seen.sum_over_bands(scaled * self.mean[:, None]))
         return precision.view(rank, rank, -1), information
 
 
