@@ -19,6 +19,7 @@ from benchmarks import (
     real_gaps,
     released,
     scale,
+    studies,
     view_peers,
     view_quality,
 )
@@ -41,9 +42,13 @@ PARTS = {
     "map-quality": class_maps.quality,
     "map-peers": class_maps.peers,
     "map-scale": class_maps.scale,
+    "studies": studies.run,
 }
-WITHOUT_DATA = "cube-peers", "view-peers", "interfaces", "scale", "growth", "map-peers", "map-scale"
+WITHOUT_DATA = "cube-peers", "view-peers", "interfaces", "scale", "growth", "map-peers", "map-scale", "studies"
 """The parts whose tables are whole without DATA. The others' would lose rows."""
+UNTIMED = "view-quality", "view-sensors"
+"""The parts that may find their features in the usual cache."""
+CACHE = os.environ.get("MVMISS_CACHE", ".cache")
 RESULTS = Path("reports", "benchmarks")
 
 
@@ -55,7 +60,7 @@ def main(parts: tuple[str, ...]) -> None:
     for name in parts or PARTS:
         print(f"\n{name}", flush=True)
         with tempfile.TemporaryDirectory(prefix="mvmiss-benchmark-") as scratch:
-            os.environ["MVMISS_CACHE"] = f"{scratch}/cache"
+            os.environ["MVMISS_CACHE"] = CACHE if name in UNTIMED else f"{scratch}/cache"
             tables = defaultdict(list)
             for row in PARTS[name](Path(scratch)):
                 tables[row.pop("table", name)].append(row)

@@ -46,10 +46,10 @@ def _ours(*names: str) -> dict[str, Method]:
 
 
 def _race(scene: str, truth: np.ndarray, fill: float, methods: dict[str, Method]) -> Iterator[Row]:
-    """The first method is the one that the others are divided by. Ours get the median of three runs."""
+    """The first method is the one that the others are divided by. `auto` gets the median of three runs."""
     given, first = hide(truth, at_random(truth.shape, fill, seed=7)), None
     for name, method in methods.items():
-        runs = [timed(partial(method, given), CAP) for _ in range(3 if name in ("auto", "tmac") else 1)]
+        runs = [timed(partial(method, given), CAP) for _ in range(3 if name.startswith("auto") else 1)]
         result, seconds = sorted(runs, key=lambda run: run[1])[len(runs) // 2]
         first = first or seconds
         row = {"scene": scene, "method": name, "finished": result is not None, "seconds": seconds}
@@ -61,7 +61,8 @@ def _race(scene: str, truth: np.ndarray, fill: float, methods: dict[str, Method]
 
 def run(_: Path) -> Iterator[Row]:
     pines = load_indian_pines().cube
-    everyone = _ours("auto", "tmac", "knni", "alm", "interpolate", "tucker", "cp") | {"plain TMac": plain_tmac}
+    everyone = _ours("auto") | {"auto, fast": partial(mvmiss.complete, fast=True)}
+    everyone |= _ours("tmac", "knni", "alm", "interpolate", "tucker", "cp") | {"plain TMac": plain_tmac}
     yield from _race("Indian Pines", pines, 0.04, everyone | {"KNNImputer": knn_imputer})
     yield from _race("Indian Pines, 70×70", pines[:70, :70], 0.04, _ours("knni") | {"KNNImputer": knn_imputer})
     yield from _race("Farmland", inputs.Farmland(145).truth(slice(None)), 0.04, everyone)

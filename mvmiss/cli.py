@@ -226,7 +226,7 @@ def _view_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.option("--fast", is_flag=True, help="Use a small backbone: several times quicker, a little less accurate.")
 @click.option("--features", metavar="NAME", help="auto (the default), fast, plain, or any timm model.")
 @click.option(
-    "--image-size", type=int, metavar="PIXELS", help="Resize to this, in place of a size that follows theirs."
+    "--image-size", type=int, metavar="PIXELS", help="Resize to this, and not to their own size within 64 to 224."
 )
 @click.option("--fusion", type=click.Choice(["auto", "retrieval", "none"]), default="auto")
 @click.option("--bands", multiple=True, metavar="VIEW=4,3,2", help="Use only these bands, from 1, of a view.")

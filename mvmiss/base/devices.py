@@ -18,6 +18,13 @@ def device() -> str:
     return "cuda" if torch.cuda.is_available() else "cpu"
 
 
+def has_bfloat16() -> bool:
+    """Whether the processor has instructions for it. Elsewhere it is slower than single precision."""
+    import torch
+
+    return bool(torch.cpu._is_avx512_bf16_supported())
+
+
 def exact_convolutions() -> AbstractContextManager[None]:
     """On a GPU, convolutions otherwise round to ten bits (TF32), and may add in any order."""
     import torch

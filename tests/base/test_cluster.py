@@ -1,16 +1,20 @@
 """Against a real Dask cluster of two worker processes on this machine."""
 
 import os
+import re
 import signal
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from distributed import Client, LocalCluster
+from threadpoolctl import threadpool_info
 
 import mvmiss
 from mvmiss.base.cache import run
-from mvmiss.base.parallel import run_all
+from mvmiss.base.parallel import run_all, side_by_side
 from mvmiss.cubes.completion.job import Job
 from mvmiss.cubes.completion.methods import find_method
 from mvmiss.cubes.io.read import wrap
@@ -83,3 +87,23 @@ def test_tiles_survive_a_killed_worker(client, go_remote, make_scene):
     os.kill(next(iter(client.run(os.getpid).values())), signal.SIGKILL)
     parts += [values for _, values, _ in strips]
     assert np.linalg.norm(np.vstack(parts) - local) < 0.2 * np.linalg.norm(local - truth)
+
+
+def test_the_slurm_recipe_gives_a_worker_its_cores(monkeypatch):
+    recipe = (Path(__file__).parents[2] / "docs" / "cluster.md").read_text(encoding="utf-8")
+    for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+        monkeypatch.delenv(name, raising=False)
+    cores = min(2, os.cpu_count())
+    for name in re.findall(r"(\w+_NUM_THREADS)=8", recipe):
+        monkeypatch.setenv(name, str(cores))
+    with LocalCluster(n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0") as cluster:
+        monkeypatch.setenv("MVMISS_SCHEDULER", cluster.scheduler_address)
+        of_torch, pools = run_all([torch.get_num_threads, threadpool_info])
+    assert {of_torch, *(pool["num_threads"] for pool in pools)} == {cores}
+
+
+@pytest.mark.parametrize("count", range(6))
+def test_tasks_side_by_side_keep_their_order_and_give_the_cores_back(count):
+    cores = torch.get_num_threads()
+    assert list(side_by_side(partial(int, number) for number in range(count))) == list(range(count))
+    assert torch.get_num_threads() == cores

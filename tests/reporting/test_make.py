@@ -197,3 +197,15 @@ def test_each_notebook_links_to_the_next_and_the_first_to_all():
     for text, following in zip(texts, NUMBERED[1:], strict=False):
         assert f"]({following.name})" in text
         assert f"]({following.name})" in texts[0]
+
+
+def test_an_old_python_is_refused_before_it_leaves_an_environment(project):
+    for name in ("pyproject.toml", "constraints.txt"):
+        (project / name).touch()
+    (old := project / "bin" / "python3").parent.mkdir()
+    old.write_text(f"#!{sys.executable}\nimport sys\nsys.version_info = (3, 9)\nexec(sys.argv[2])\n")
+    old.chmod(0o755)
+    environment = {"PATH": f"{old.parent}{os.pathsep}{os.environ['PATH']}"}
+    done = subprocess.run(["make", ".venv/ready"], cwd=project, env=environment, capture_output=True, text=True)
+    assert "3.11 or newer" in done.stderr
+    assert not (project / ".venv").exists()

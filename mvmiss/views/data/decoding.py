@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, ImageStat, UnidentifiedImageError
 
 from mvmiss.base.errors import InputError
 
@@ -88,14 +88,16 @@ def _needs_converting(image: Any) -> bool:
 
 
 def shown(image: Image.Image, bands: Bands = None) -> np.ndarray:
-    """Upright, and on white where transparent, unless `bands` names the alpha channel as data."""
+    """Upright, and in its mean colour where transparent, unless `bands` names the alpha channel as data."""
     upright = ImageOps.exif_transpose(image)
     if bands and upright.mode in ("RGBA", "LA") and (len(upright.mode) in bands or image.format == "TIFF"):
         return np.asarray(upright)
-    if upright.has_transparency_data and not upright.convert("RGBA").getchannel("A").getbbox():
-        return np.zeros((upright.height, upright.width, 3), np.uint8)  # nothing to see: a missing view
     if upright.has_transparency_data:
-        upright = Image.alpha_composite(Image.new("RGBA", upright.size, "white"), upright.convert("RGBA"))
+        upright = upright.convert("RGBA")
+        if not (opacity := upright.getchannel("A")).getbbox():
+            return np.zeros((upright.height, upright.width, 3), np.uint8)  # nothing to see: a missing view
+        mean = tuple(map(round, ImageStat.Stat(upright, opacity).mean[:3]))
+        upright = Image.alpha_composite(Image.new("RGBA", upright.size, mean), upright)
     return np.asarray(upright if upright.mode[0] in "IF" else upright.convert("RGB"))
 
 

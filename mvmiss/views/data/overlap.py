@@ -11,10 +11,8 @@ CANDIDATES = 6  # nearest in features; an overlap that is not among them does no
 LEAST_OVERLAP = 0.35  # of an image, for its pixels to show it; chips that share less are chained by those between
 LEAST_FOOTPRINT = 0.05  # of the smaller footprint; chips that merely touch share less, by rounding
 CORRELATION = 0.8  # of fine detail in shifted chips, which a shift by part of a thumbnail's pixel lowers
-IN_PLACE, COPY_CORRELATION = (
-    0.8,
-    0.92,
-)  # with more overlap than the first, other things on one backdrop reach nearly this
+IN_PLACE = 0.8  # of an image; with more overlap, two things on one backdrop correlate highly too
+COPY_CORRELATION = 0.92  # which they stay below
 SIGNIFICANCE = 10.0  # Fisher's z, which raises that bar for tiny chips
 _PAIRS_AT_ONCE = 512
 

@@ -49,7 +49,7 @@ class MissingViewClassifier(ClassifierMixin, BaseEstimator):
     k : int
         Images retrieved for each missing view.
     image_size : int, optional
-        The side to which images are resized. By default their own, from 64 up to 224, or 154 for "auto".
+        The side to which images are resized. By default it is their own, within 64 to 224.
     bands : dict, optional
         The bands to use, if not all, counted from 1, such as {"aerial": [4, 3, 2]}.
     random_state : int, generator or None
@@ -118,10 +118,10 @@ class MissingViewClassifier(ClassifierMixin, BaseEstimator):
     @memory_errors()
     def fit_samples(self, samples: Samples) -> Self:
         """Like `fit`, for samples that are already checked. Classes and views that they lack are left out."""
-        self.seed_, setting = as_seed(self.random_state), setting_of(self.features)
-        self.image_size_ = self.image_size or min(max(samples.side, SMALLEST_OWN_SIZE), setting.largest_size)
+        self.seed_ = as_seed(self.random_state)
+        self.image_size_ = self.image_size or max(samples.side, SMALLEST_OWN_SIZE)
         has_images = any(kind.is_image for kind in samples.kinds.values())
-        names = dict(setting.layers) if has_images else {}
+        names = dict(setting_of(self.features).layers) if has_images else {}
         self.backbones_ = {name: backbones.digest(name, self.image_size_) for name in names}
         present, labels = np.unique(samples.y, return_inverse=True)
         fitted = fitting.fit_views(samples, labels, self.features, self.image_size_, self.seed_)

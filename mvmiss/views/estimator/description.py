@@ -23,9 +23,9 @@ class Description:
     """The statistics of an image's bands, or a vector itself."""
 
     @classmethod
-    def of(cls, pictures: Sequence[Picture], setting: str, size: int) -> "Description":
+    def of(cls, pictures: Sequence[Picture], setting: str, size: int, for_training: bool = False) -> "Description":
         summaries = feature_sets.summarise(pictures)
-        return cls(*feature_sets.describe(pictures, setting, size), summaries, as_table(summaries))
+        return cls(*feature_sets.describe(pictures, setting, size, for_training), summaries, as_table(summaries))
 
     def with_kernel(self, kernel: Kernel | None) -> "Description":
         if kernel is None:

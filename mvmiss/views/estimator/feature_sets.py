@@ -16,8 +16,6 @@ class Setting(NamedTuple):
     """Runs of those layers that compete. The first is also fitted on all views together."""
     with_statistics: bool = False
     """Whether the bands' statistics compete too. For other than one or three bands they always do."""
-    largest_size: int = 224
-    """In pixels, unless `image_size` is given."""
     last_stages: Mapping[str, int] = {}
     """Where a backbone can stop, as no later layer is used."""
 
@@ -38,7 +36,6 @@ SETTINGS = {
             "texture": (8, 11),
         },
         with_statistics=True,
-        largest_size=154,  # 11×11 patches: half the time of 224, and as accurate on the development sets
         last_stages={RESNET: 2},
     ),
     "fast": Setting(
@@ -55,16 +52,20 @@ def setting_of(name: str) -> Setting:
     return SETTINGS.get(name) or Setting([(name, FINAL)], {"object": (0, 1)})
 
 
-def describe(pictures: Sequence[Picture], setting: str, size: int) -> tuple[np.ndarray, dict[str, slice]]:
+def describe(
+    pictures: Sequence[Picture], setting: str, size: int, for_training: bool
+) -> tuple[np.ndarray, dict[str, slice]]:
     """Pictures × features, and the columns of each of the setting's choices. Vectors have neither.
 
     A layer has its features for each three bands side by side, as their mean over a sample's images.
     """
-    layers, choices, _, _, last_stages = setting_of(setting)
+    layers, choices, _, last_stages = setting_of(setting)
     if not (triples := len(pictures[0].triples)):
         return np.zeros((len(pictures), 0), np.float16), {}
     passes = [triple for picture in pictures for one in picture.all for triple in one.triples]
-    found = {backbone: embed(passes, backbone, size, last_stages.get(backbone)) for backbone in dict(layers)}
+    found = {
+        backbone: embed(passes, backbone, size, last_stages.get(backbone), for_training) for backbone in dict(layers)
+    }
     blocks = [found[backbone][layer].reshape(len(passes) // triples, -1) for backbone, layer in layers]
     edges = np.cumsum([0, *(block.shape[1] for block in blocks)]).tolist()
     columns = {name: slice(edges[first], edges[last]) for name, (first, last) in choices.items()}

@@ -38,7 +38,7 @@ def fit_views(samples: Samples, y: np.ndarray, setting: str, size: int, seed: in
     rows = {view: np.array(list(column)) for view, column in samples.pictures.items() if column}
     seen, kernels, classes = {}, {}, y.max() + 1
     for view in rows:
-        described = Description.of(list(samples.pictures[view].values()), setting, size)
+        described = Description.of(list(samples.pictures[view].values()), setting, size, for_training=True)
         kernels[view] = Kernel.fit(described.table, seed)
         seen[view] = described.with_kernel(kernels[view])
     grouping = group(samples, y, {view: _sketch(one, seed) for view, one in seen.items() if one.is_image}, seed)

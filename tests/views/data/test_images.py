@@ -40,13 +40,14 @@ def test_colour_modes(mode, suffix, tmp_path):
     np.testing.assert_array_equal(decode(str(path)), image.convert("RGB"))
 
 
-def test_transparent_pixels_show_the_page_unless_nothing_else_is_there(tmp_path):
+def test_transparent_pixels_get_the_mean_colour_unless_nothing_else_is_there(tmp_path):
     image = Image.new("RGBA", (2, 2), (9, 9, 9, 0))
     image.save(path := tmp_path / "x.png")
     assert not decode(str(path)).any()
     image.putpixel((0, 0), (9, 9, 9, 255))
+    image.putpixel((1, 0), (21, 9, 9, 255))
     image.save(path)
-    assert decode(str(path))[..., 0].tolist() == [[9, 255], [255, 255]]
+    assert decode(str(path))[..., 0].tolist() == [[9, 21], [15, 15]]
 
 
 @pytest.mark.parametrize("way", ["NaN", "nodata", "8-bit nodata", "masked array", "alpha"])

@@ -258,3 +258,16 @@ def test_retrieved_views_get_a_weight_only_where_they_help(bias, helps):
     logs[0] = logs[0] / 2 + bias * np.eye(4)[0]  # it favours one class, yet still finds its own in the gallery
     logs[1] += bias * np.eye(4)[0] * (y != 0)[:, None] * 1.5
     assert (combined(logs, y).weight > 0) == helps
+
+
+def test_bfloat16_serves_training_alone(views_folder, monkeypatch, tmp_path):
+    data = read_views(views_folder)
+    X, y, queries = data.X[["air"]].iloc[::4], data.y.iloc[::4], data.X[["air"]].iloc[1::12]
+    monkeypatch.setattr("mvmiss.views.features._LARGE", 0)
+    monkeypatch.setattr("torch.cpu._is_avx512_bf16_supported", lambda: False)
+    model = MissingViewClassifier(image_size=32).fit(X, y)
+    exact = model.predict_proba(queries)
+    monkeypatch.setattr("torch.cpu._is_avx512_bf16_supported", lambda: True)
+    monkeypatch.setenv("MVMISS_CACHE", str(tmp_path))
+    np.testing.assert_allclose(model.predict_proba(queries), exact, atol=1e-3)
+    assert 0 < np.abs(clone(model).fit(X, y).predict_proba(queries) - exact).max() < 0.05
