@@ -14,7 +14,6 @@ from mvmiss.cubes.completion.empty_bands import interpolate_empty_bands
 from mvmiss.cubes.completion.guides import GuideReader
 from mvmiss.cubes.completion.methods import LOCAL, Method, check_option
 from mvmiss.cubes.completion.methods.solution import Solution
-from mvmiss.cubes.completion.scenewide import Scenewide
 from mvmiss.cubes.completion.stated_error import ErrorTally
 from mvmiss.cubes.completion.survey import Survey
 from mvmiss.cubes.cube import Cube, Report, Source
@@ -55,9 +54,9 @@ class Job:
         self.notes = [*source.notes, *(reader.note for reader in readers)]
         self.report = Report(method.name, notes=list(self.notes))
         self._auto = None
-        if method.is_auto and self.survey.counts[self.live].min() < height * width - np.count_nonzero(self.border):
+        if method.scenewide and self.survey.counts[self.live].min() < height * width - np.count_nonzero(self.border):
             spans = self.down, self.across
-            self._auto = Scenewide(source, self.survey, spans, self.border, readers, self.seed, method.fast)
+            self._auto = method.scenewide(source, self.survey, spans, self.border, readers, self.seed, method.fast)
         self._errors = ErrorTally((height, width), self._auto.units.unit if self._auto else 1.0)
 
     def whole(self) -> Cube:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from numbers import Integral, Real
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,6 +21,9 @@ from mvmiss.cubes.completion.methods.auto import steps
 from mvmiss.cubes.completion.methods.solution import Solution
 from mvmiss.cubes.completion.units import Units
 from mvmiss.cubes.cube import size_text
+
+if TYPE_CHECKING:
+    from mvmiss.cubes.completion.scenewide import Scenewide
 
 METHODS: dict[str, Callable[..., Solution]] = {
     "auto": steps.auto,
@@ -52,10 +55,12 @@ class Method:
     options: Mapping[str, Any] = field(default_factory=dict)
     is_own: bool = False
     fast: bool = False
+    scenewide: Callable[..., "Scenewide"] | None = None
+    """What studies the whole scene first. It is handed over, so that no other method's cache key rests on its code."""
 
     @property
     def is_auto(self) -> bool:
-        return self.function is steps.auto
+        return self.scenewide is not None
 
     def check_size(self, name: str, shape: tuple[int, ...]) -> None:
         too_many_pixels = self.name == "knni" and shape[0] * shape[1] > MOST_KNNI_PIXELS
@@ -84,11 +89,13 @@ class Method:
 
 def find_method(method: str | OwnFunction, fast: bool = False, **options: Any) -> Method:
     """Options that are None keep the solver's default."""
+    from mvmiss.cubes.completion.scenewide import Scenewide  # which imports this package
+
     options = {name: value for name, value in options.items() if value is not None}
     if callable(method):
         found, accepted = Method(getattr(method, "__name__", "your function"), method, is_own=True), []
     elif isinstance(method, str) and method in METHODS:
-        found = Method(method, METHODS[method], options, fast=fast)
+        found = Method(method, METHODS[method], options, fast=fast, scenewide=Scenewide if method == "auto" else None)
         accepted = [
             name for name in inspect.signature(found.function).parameters if name not in ("cube", "seed", "scheme")
         ]

@@ -129,8 +129,9 @@ def _cut_back(hidden: np.ndarray, known: np.ndarray, rng: np.random.Generator) -
 
 
 def fitted_to(gaps: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """Another tile's gaps in a frame that may be a pixel larger or smaller."""
-    return np.pad(gaps, ((0, 1), (0, 1), (0, 0)), "edge")[: shape[0], : shape[1]]
+    """Another tile's gaps in a frame that may be a few pixels larger or smaller."""
+    more = np.maximum(np.subtract(shape, gaps.shape), 0)
+    return np.pad(gaps, [(0, length) for length in more], "edge")[: shape[0], : shape[1]]
 
 
 def record(proposal: Proposal, truth: np.ndarray, judged: np.ndarray, rng: np.random.Generator) -> Record:
@@ -205,5 +206,5 @@ def _exponents(logs: np.ndarray, squares: np.ndarray) -> np.ndarray:
         value = np.mean(log_variance + ratio) + penalty @ coefficients**2
         return value, (1 - ratio) @ design / len(design) + 2 * penalty * coefficients
 
-    bounds = [(-np.inf, np.inf), *[(0, 1)] * logs.shape[1]]
+    bounds = [(-50, 50), *[(0, 1)] * logs.shape[1]]  # a line search would overflow beyond these
     return minimize(loss, np.zeros(design.shape[1]), jac=True, method="L-BFGS-B", bounds=bounds).x[1:]
