@@ -162,6 +162,15 @@ class Checkpoint:
             _path(self.key).unlink(missing_ok=True)
 
 
+def note(key: str) -> None:
+    """That some work has left its steps in this cache."""
+    _store(key, True)
+
+
+def is_noted(key: str) -> bool:
+    return _load(key) is not None
+
+
 def _path(key: str) -> Path:
     return as_path(os.environ.get("MVMISS_CACHE") or platformdirs.user_cache_dir("mvmiss")) / key[:2] / key
 

@@ -23,6 +23,7 @@ class Page:
     parameters: dict[str, Any]
     key: str
     """Of all that the page depends on."""
+    reads_earlier_tables: bool
 
 
 @dataclass
@@ -66,11 +67,13 @@ def make_plan(profile: str, paths: dict[str, str], overrides: str) -> Plan:
         if _is_wanted(own, values):
             parameters = {name: given[name] for name in own if name in given}
             inputs = [content for name, content in contents.items() if name in own]
-            if not {"data", "scene"} & set(own):  # it reads the tables of the notebooks before it
+            if reads_earlier_tables := not {"data", "scene"} & set(own):
                 measured = sorted((bundled() / "data").glob("measured/*/*"))
                 inputs = [page.key for page in pages] + [fingerprint(path.read_bytes()) for path in measured]
             cells = [cell.source for cell in nbformat.read(notebook, 4).cells]
-            pages.append(Page(notebook, parameters, fingerprint(shared, cells, parameters, inputs)))
+            pages.append(
+                Page(notebook, parameters, fingerprint(shared, cells, parameters, inputs), reads_earlier_tables)
+            )
     return Plan(_folder(values, facts), pages, facts)
 
 

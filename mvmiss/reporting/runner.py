@@ -6,11 +6,14 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from mvmiss.base import cache
 from mvmiss.base.errors import InputError
 from mvmiss.base.files import write_text
+from mvmiss.base.parallel import has_cluster, run_all
 from mvmiss.reporting import pages
 from mvmiss.reporting.plan import Page, Plan
 
@@ -21,18 +24,29 @@ def reproduce(plan: Plan, say: Callable[[str], None]) -> Path:
     stale = [page for page in plan.pages if not _is_current(folder, page)]
     for page in stale:
         _remove(folder, page)
+    # A page whose steps are all in the cache mostly waits for imports, on one core.
+    quick = [page for page in stale if cache.is_noted(page.key) and not page.reads_earlier_tables]
+    if len(quick) > 1 and not has_cluster():
+        say(f"Running {', '.join(page.notebook.stem for page in quick)} from the cache")
+        list(run_all((partial(_make, page, plan) for page in reversed(quick)), processes=True))
     for page in stale:
-        say(f"Running {page.notebook.stem}")
-        start = time.perf_counter()
-        try:
-            notebook = execute(page.notebook, page.parameters, folder)
-        except BaseException:
-            _remove(folder, page)
-            raise
-        pages.render_notebook(notebook, folder / f"{page.notebook.stem}.html", plan)
-        write_text(_stamp(folder, page), page.key)
-        say(f"  took {time.perf_counter() - start:.0f} s")
+        if not _is_current(folder, page):
+            say(f"Running {page.notebook.stem}")
+            start = time.perf_counter()
+            _make(page, plan)
+            say(f"  took {time.perf_counter() - start:.0f} s")
     return pages.render_front(plan)
+
+
+def _make(page: Page, plan: Plan) -> None:
+    try:
+        notebook = execute(page.notebook, page.parameters, plan.folder)
+    except BaseException:
+        _remove(plan.folder, page)
+        raise
+    pages.render_notebook(notebook, plan.folder / f"{page.notebook.stem}.html", plan)
+    write_text(_stamp(plan.folder, page), page.key)
+    cache.note(page.key)
 
 
 def _stamp(folder: Path, page: Page) -> Path:

@@ -1,6 +1,7 @@
 """What a frozen backbone sees in an image. Each image passes through it once; the cache answers from then on.
 
-Queries always pass in full precision: in bfloat16, a saved model's probabilities differed by up to .04 between processors.
+Queries always pass in full precision. In bfloat16, a saved model's probabilities would differ by up to .04
+between processors.
 """
 
 import threading

@@ -146,7 +146,7 @@ def classify_file(
         The CSV for the confusion matrix, in place of <output>.confusion.csv.
     variable, axes, bands, mask, nodata, mosaic : optional
         As for `read_cube`.
-    method, seed, test_labels, column, layer, test_layer, guide, completion, fast, fill_bands, fill_border, tile
+    method, seed, test_labels, column, layer, test_layer, guide, completion, fast, fill_bands, fill_border, tile :
         As for `classify`.
 
     Returns

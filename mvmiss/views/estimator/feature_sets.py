@@ -53,7 +53,7 @@ def setting_of(name: str) -> Setting:
 
 
 def describe(
-    pictures: Sequence[Picture], setting: str, size: int, for_training: bool
+    pictures: Sequence[Picture], setting: str, size: int, for_training: bool = False
 ) -> tuple[np.ndarray, dict[str, slice]]:
     """Pictures × features, and the columns of each of the setting's choices. Vectors have neither.
 

@@ -132,7 +132,7 @@ def test_a_fourth_band_is_data_in_a_geotiff_and_on_request_in_a_png(tmp_path):
     for name in (path, str(tmp_path / "x.png")):
         np.testing.assert_array_equal(decode(name, (4, 1, 2)), PHOTO[..., [3, 0, 1]])
     np.testing.assert_array_equal(decode(path, (1, 2, 3)), PHOTO[..., :3])
-    assert decode(str(tmp_path / "x.png")).mean() > PHOTO.mean() + 40
+    assert decode(str(tmp_path / "x.png")).std() < 0.7 * PHOTO.std()  # it shows through to its mean colour
 
 
 @pytest.mark.parametrize("options", [{"compress": "lerc"}, {"compress": "webp", "webp_lossless": True}])
