@@ -59,7 +59,7 @@ def complete(
         Other dates or sensors of the same ground, with any bands and gaps, on any grid. `bands`, and a mask that is a
         band, also apply to a guide that has as many bands as the cube.
     fast : bool
-        Trade some accuracy and the stated error for speed: a few times as quick, and a mosaic some twenty times.
+        Trade some accuracy and the stated error for speed: a few times as quick, and more on holes and large mosaics.
     nodata : float, sequence of float or "none", optional
         Further values that mark missing entries. "none" says that a value such as −9999 was measured.
     axes : str, optional
