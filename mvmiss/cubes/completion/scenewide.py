@@ -108,8 +108,7 @@ class Scenewide:
         return self._lent.get(key)
 
     def _run_trial(self) -> None:
-        """Tiles with gaps give their shapes, in proportion to what they lack, to tiles that have those bands."""
-        rng = np.random.default_rng(self.seed)
+        """Tiles with gaps give their shapes, in proportion to what they lack, to the nearest that have those bands."""
         places = [(row, column) for row in range(len(self.down)) for column in range(len(self.across))]
         observed = self.survey.tile_counts[..., self.bands].reshape(len(places), -1)
         in_holes, in_bands = self._shaped_entries(observed)
@@ -117,7 +116,8 @@ class Scenewide:
         for lacking in in_holes, in_bands:
             for donor in _in_proportion(lacking.sum(1), trial.FEWEST_COPIES if self.survey.is_sparse else TRIAL_TILES):
                 fitness = observed @ (lacking[donor] / lacking[donor].sum())
-                host = donor if fitness[donor] >= fitness.max() / 2 else rng.choice(len(places), p=_shares(fitness**4))
+                distances = np.square(np.subtract(places, places[donor])).sum(1)
+                host = np.where(fitness >= fitness.max() / 2, distances, np.inf).argmin()
                 pairs.append((places[donor], places[host]))
         if not pairs:
             return
@@ -155,14 +155,10 @@ class Scenewide:
         return partial(steps.try_copies, tile, real_gaps, 1, self.seed + number)
 
 
-def _shares(amounts: np.ndarray) -> np.ndarray:
-    return amounts / amounts.sum()
-
-
 def _in_proportion(amounts: np.ndarray, count: int) -> list[int]:
     """Indices at even steps through the amounts' running total."""
     steps_along = (np.arange(count) + 0.5) / count
-    return np.searchsorted(_shares(amounts).cumsum(), steps_along).tolist() if amounts.any() else []
+    return np.searchsorted(amounts.cumsum() / amounts.sum(), steps_along).tolist() if amounts.any() else []
 
 
 def _spectra_of(tile: Tile, seed: int) -> np.ndarray:

@@ -4,7 +4,10 @@ import pytest
 import mvmiss
 from mvmiss.cubes import masks
 from mvmiss.cubes.completion import gaps
+from mvmiss.cubes.completion.job import Job
+from mvmiss.cubes.completion.methods import find_method
 from mvmiss.cubes.completion.methods.auto import diffusion, gaussian, trial
+from mvmiss.cubes.io.read import wrap
 from mvmiss.cubes.masks import at_random, hide
 from mvmiss.datasets.indian_pines import load_indian_pines
 from mvmiss.study import gap_peers
@@ -195,3 +198,10 @@ def test_a_copy_of_the_gaps_lies_on_observed_entries_as_the_gaps_do(pattern):
 def test_a_whole_cube_has_no_gaps_to_copy():
     with pytest.raises(mvmiss.InputError, match="no gaps"):
         mvmiss.copy_gaps(np.ones((9, 9, 3)))
+
+
+def test_the_nearest_tiles_lend_a_band_that_others_lack(make_scene):
+    given = make_scene(30, 600, 6)
+    given[:, 450:, 2] = np.nan
+    job = Job(wrap(given, None), find_method("auto"), tile=96)
+    assert {job.across[column].start for _, column in job._auto.spectra} == {360}
