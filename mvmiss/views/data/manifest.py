@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from mvmiss.base.errors import InputError, listing
-from mvmiss.base.files import as_path
+from mvmiss.base.files import as_path, natural
 from mvmiss.base.spreadsheet import unescape
 from mvmiss.views.data.dataset import GROUP, Dataset
 from mvmiss.views.data.decoding import is_image_name
@@ -107,7 +107,7 @@ def _vectors(
         for pattern in map(view_name, patterns.split(",") if isinstance(patterns, str) else patterns):
             if not (found := [pattern] if pattern in free else fnmatch.filter(free, pattern)):
                 raise InputError(f"{path} has no column {pattern!r}. It has {listing(free, 20)}.")
-            names += sorted(found, key=_naturally)
+            names += sorted(found, key=natural)  # b2 before b10, wherever the columns stand
         if repeated := [name for name in free if _AGAIN in name and name.partition(_AGAIN)[0] in names]:
             raise InputError(f"{path}: the column {repeated[0].partition(_AGAIN)[0]!r} is repeated in the header.")
         cells = table[names].mask(table[names].map(lambda cell: cell.lower() in _NO_NUMBER, "ignore").eq(True))
@@ -120,11 +120,6 @@ def _vectors(
     vectors = {view: pd.Series(rows, table.index, object) for view, (rows, _) in views.items()}
     taken = [name for _, names in views.values() for name in names]
     return table.drop(columns=taken), pd.DataFrame(vectors, table.index)
-
-
-def _naturally(name: str) -> list[str | int]:
-    """So that b2 comes before b10, wherever the columns stand."""
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", name))]
 
 
 def _read_table(path: Path) -> pd.DataFrame:
