@@ -13,6 +13,7 @@ from benchmarks import (
     class_maps,
     cube_peers,
     cube_quality,
+    devices,
     inputs,
     interfaces,
     page,
@@ -42,10 +43,20 @@ PARTS = {
     "map-quality": class_maps.quality,
     "map-peers": class_maps.peers,
     "map-scale": class_maps.scale,
+    "devices": devices.run,
     "studies": studies.run,
 }
-WITHOUT_DATA = "cube-peers", "view-peers", "interfaces", "scale", "growth", "map-peers", "map-scale", "studies"
-"""The parts whose tables are whole without DATA. The others' would lose rows."""
+NEED_DATA = (
+    "released",
+    "cube-quality",
+    "gap-quality",
+    "gap-robustness",
+    "gap-scale",
+    "map-quality",
+    "view-quality",
+    "view-sensors",
+)
+"""The parts whose tables would lose rows without DATA."""
 UNTIMED = "view-quality", "view-sensors"
 """The parts that may find their features in the usual cache."""
 CACHE = os.environ.get("MVMISS_CACHE", ".cache")
@@ -65,11 +76,11 @@ def main(parts: tuple[str, ...]) -> None:
             for row in PARTS[name](Path(scratch)):
                 tables[row.pop("table", name)].append(row)
         if not tables:
-            print("Skipped: it needs DATA.")
+            print("Skipped: it needs DATA, or a GPU.")
         for title, rows in tables.items():
             print(page.markdown(table := pd.DataFrame(rows)), flush=True)
             write_csv(table, RESULTS / f"{title}.csv")
-            if inputs.DATA or name in WITHOUT_DATA:
+            if inputs.DATA or name not in NEED_DATA:
                 page.enter(title, table)
             if title == "cube-peers":
                 cube_peers.plot(table, page.PAGE.with_name("error-against-time.png"))

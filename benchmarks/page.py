@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 
 import pandas as pd
+import torch
 
 from mvmiss.base.files import write_text
 
@@ -31,7 +32,8 @@ def markdown(table: pd.DataFrame) -> str:
 def _processor() -> str:
     listing = Path("/proc/cpuinfo")
     name = re.search(r"model name\s*: (.*)", listing.read_text()) if listing.is_file() else None
-    return name[1] if name else platform.machine()
+    gpu = f", with an {torch.cuda.get_device_name()}" if torch.cuda.is_available() else ""
+    return (name[1] if name else platform.machine()) + gpu
 
 
 def enter(name: str, table: pd.DataFrame, page: Path = PAGE) -> None:

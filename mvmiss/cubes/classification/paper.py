@@ -14,6 +14,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
+from mvmiss.base.blocks import in_blocks
 from mvmiss.base.errors import InputError, listing
 from mvmiss.cubes.classification.cnn import patch_cnn
 from mvmiss.cubes.classification.splits import Predictor, Training
@@ -23,7 +24,6 @@ LEAST_SPLIT = 10  # samples in a tree's node; the default of MATLAB, whose names
 TUNING_PIXELS = 1600  # a side of the inner split, as an SVM's time grows with their square
 COSTS = (1.0, 10.0, 100.0, 1000.0)  # for spectra of unit length
 GAMMAS = (0.3, 1.5)  # either side of 1/2, at which two unrelated such spectra have a kernel of 1/e
-_PREDICTED_AT_ONCE = 4096
 Classifier = Callable[[np.ndarray, Training], Predictor]
 Kernel = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
@@ -104,7 +104,7 @@ def _svm(cube: np.ndarray, training: Training, kernels: list[Kernel]) -> Predict
     model = _fit_svm(kernel(support, support), training.labels[order], cost)
 
     def predict(values: np.ndarray, pixels: np.ndarray) -> np.ndarray:
-        parts = np.array_split(_spectra(values, pixels) / length, len(pixels) // _PREDICTED_AT_ONCE + 1)
+        parts = in_blocks(_spectra(values, pixels) / length)
         return np.concatenate([model.predict(kernel(part, support)) for part in parts])[:, None] == model.classes_
 
     return predict

@@ -185,7 +185,8 @@ def complete_file(
     with memory_errors(), writer(output, source.shape, job.survey.dtype, source.metadata, with_record=True) as write:
         for rows, values, filled in job.strips():
             write(rows, values, filled)
-            preview.add(rows, values, filled)
+            if picture:
+                preview.add(rows, values, filled)
     if picture:
         preview.save(picture)
     if uncertainty and job.report.uncertainty is not None:

@@ -57,7 +57,9 @@ class Job:
         if method.scenewide and self.survey.counts[self.live].min() < height * width - np.count_nonzero(self.border):
             spans = self.down, self.across
             self._auto = method.scenewide(source, self.survey, spans, self.border, readers, self.seed, method.fast)
-        self._errors = ErrorTally((height, width), self._auto.units.unit if self._auto else 1.0)
+        self._errors = None
+        if method.is_auto and not method.fast:
+            self._errors = ErrorTally((height, width), self._auto.units.unit if self._auto else 1.0)
 
     def whole(self) -> Cube:
         values, filled = np.empty(self.source.shape, self.survey.dtype), np.empty(self.source.shape, bool)
@@ -73,7 +75,7 @@ class Job:
             for top in range(rows.start, rows.stop, step):
                 strip = slice(top, min(top + step, rows.stop))
                 values, filled = self._merge(strip, estimate[top - rows.start : strip.stop - rows.start])
-                if self._auto and not self.method.fast:
+                if self._errors:
                     self._errors.add_strip(strip, values, filled & self.live & ~self.survey.junk, untested)
                 if self.source.filled:
                     filled |= self.source.filled(strip).astype(bool)
@@ -85,10 +87,10 @@ class Job:
             self.report.notes.append(self.survey.why_nothing_was_filled(self.report.left_empty > 0))
         if not self.method.is_auto:
             return
-        if self.method.fast:
-            self.report.caveats.append("The fast form makes no trial, so it states no error.")
-        else:
+        if self._errors:
             self._errors.state(self.report, self.border, self.survey.dtype)
+        else:
+            self.report.caveats.append("The fast form makes no trial, so it states no error.")
         if self.fill_bands and not self.live.all():
             self.report.caveats.append("No error is stated for the bands that had no observation.")
         if self._auto and self.survey.junk.any():
@@ -144,7 +146,7 @@ class Job:
         if not self._auto and len(unseen := np.flatnonzero(np.isnan(values[0, 0]) & self.live)):
             values[..., unseen] = self.survey.overview(rows, columns, unseen)
         estimate += np.multiply(values, weights[..., None].astype(estimate.dtype), out=values)
-        if self._auto and not self.method.fast:
+        if self._errors:
             self._errors.add_tile(solution, rows, columns, weights)
         self.report.iterations = max(self.report.iterations, solution.iterations)
         self.report.converged &= solution.converged

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mvmiss.base.blocks import in_blocks
 from mvmiss.views.data.pictures import Picture
 from mvmiss.views.estimator import feature_sets
 from mvmiss.views.estimator.tabular import Kernel, as_table
 
 KERNEL, TREES = "statistics, by kernel", "statistics, by trees"
-_ROWS_AT_ONCE = 4096
 
 
 @dataclass
@@ -30,7 +30,7 @@ class Description:
     def with_kernel(self, kernel: Kernel | None) -> "Description":
         if kernel is None:
             return self
-        parts = np.array_split(self.table, 1 + len(self.table) // _ROWS_AT_ONCE)
+        parts = in_blocks(self.table)
         features = np.hstack([self.features, np.vstack([kernel.features(part) for part in parts])])
         choices = self.choices | {KERNEL: slice(self.features.shape[1], features.shape[1])}
         return Description(features, choices, self.summaries, kernel.filled(self.table))

@@ -6,13 +6,13 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
 
+from mvmiss.base.blocks import in_blocks
 from mvmiss.views.estimator.description import unit
 from mvmiss.views.fusion import mean_of_retrieved
 from mvmiss.views.retrieval import nearest, rank
 
 GALLERY = 2000  # images a view; it bounds a saved model's size and the time of a query
 WEIGHTS = (0.1, 0.25, 0.5, 1.0)  # that a retrieved view may get; 1 is the paper's
-_QUERIES_AT_ONCE = 2048
 
 
 @dataclass
@@ -59,7 +59,7 @@ class Combiner:
         for view, lacking in enumerate(~evidence.present):
             if lacking.any() and len(self.galleries[view]):
                 queries = (centred(evidence.logs) * evidence.present[..., None]).sum(0)[lacking]
-                parts = np.array_split(queries, 1 + len(queries) // _QUERIES_AT_ONCE)
+                parts = in_blocks(queries)
                 # With two classes most cosines tie, so this needs `rank`'s stable order.
                 found = np.vstack([rank(part, centred(self.galleries[view]), self.k) for part in parts])
                 logs[view, lacking] = np.log(mean_of_retrieved(np.exp(self.galleries[view]), found))

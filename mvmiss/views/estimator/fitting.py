@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from mvmiss.base.blocks import in_blocks
 from mvmiss.views.data.samples import Samples
 from mvmiss.views.data.splits import view_sets
 from mvmiss.views.estimator.description import KERNEL, Description, unit
@@ -77,8 +78,7 @@ def _sketch(seen: Description, seed: int) -> np.ndarray:
     sample = features[:: 1 + len(features) // 1000].astype(np.float32)
     directions = np.random.default_rng(seed).standard_normal((features.shape[1], _SKETCH_WIDTH), np.float32)
     directions /= sample.std(0)[:, None] + 0.02 * np.abs(sample.mean(0))[:, None] + 1e-3
-    parts = np.array_split(features, 1 + len(features) // 4096)
-    return np.vstack([unit((part - sample.mean(0)) @ directions) for part in parts])
+    return np.vstack([unit((part - sample.mean(0)) @ directions) for part in in_blocks(features)])
 
 
 def fit_combiner(fitted: Fitted, y: np.ndarray, fusion: str, k: int, seed: int) -> tuple[Combiner, pd.DataFrame]:

@@ -12,6 +12,7 @@ from scipy.linalg import solve
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
+from mvmiss.base.blocks import in_blocks
 from mvmiss.views.estimator.description import TREES, Description
 
 PENALTIES = (0.01, 0.1, 1.0)
@@ -33,7 +34,7 @@ class Head:
     """The blend's total weight on the ridge regressions, and its weight on the trees' votes."""
 
     def scores(self, features: np.ndarray) -> np.ndarray:
-        parts = np.array_split(features, len(features) // 4096 + 1)
+        parts = in_blocks(features)
         return np.vstack([part.astype(np.float32).clip(*self.limits) @ self.weights for part in parts]) + self.bias
 
 
@@ -191,7 +192,7 @@ def learnable(y: np.ndarray, folds: np.ndarray) -> np.ndarray:
 
 def _standardise_(table: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return each feature's mean, deviation and range. In single precision, as NumPy is slow in half."""
-    parts = np.array_split(table, len(table) // 4096 + 1)
+    parts = in_blocks(table)
     sums, squares, low, high = np.zeros(table.shape[1]), np.zeros(table.shape[1]), np.inf, -np.inf
     for values in (part.astype(np.float32) for part in parts):
         sums += values.sum(0, dtype=float)

@@ -11,6 +11,7 @@ from scipy.optimize import minimize
 from scipy.special import expit
 from sklearn.metrics.pairwise import euclidean_distances
 
+from mvmiss.base.blocks import in_blocks
 from mvmiss.views.estimator.description import Description, unit
 from mvmiss.views.estimator.tabular import Kernel
 
@@ -19,7 +20,6 @@ ALIEN = 8.0  # the least novelty of values in other units
 ALONE = 2.5  # how much further out a single sign must be to flag a sample by itself
 LEVEL_MARGIN = 3.0  # the factor beyond the training values' size at which units must differ
 HIGHEST_CONFIDENCE, FADING = 0.8, 2.0  # of an unfamiliar sample, and the further novelty that takes 63% of that away
-_ROWS_AT_ONCE = 2048
 
 
 @dataclass
@@ -98,10 +98,10 @@ def level(seen: Description) -> np.ndarray:
 def _nearest(queries: np.ndarray, gallery: np.ndarray, parts: tuple[np.ndarray, ...]) -> np.ndarray:
     """The distance to the gallery, less its entries of the query's own part if any other remain."""
     found = []
-    for start in range(0, len(queries), _ROWS_AT_ONCE):
-        distances = euclidean_distances(queries[start : start + _ROWS_AT_ONCE], gallery.astype(queries.dtype))
+    for rows in in_blocks(np.arange(len(queries))):
+        distances = euclidean_distances(queries[rows], gallery.astype(queries.dtype))
         if parts:
-            own = parts[0][start : start + _ROWS_AT_ONCE, None] == parts[1]
+            own = parts[0][rows, None] == parts[1]
             distances = np.where(own, distances.max(1, keepdims=True), distances)
         found.append(distances.min(1))
     return np.concatenate(found)

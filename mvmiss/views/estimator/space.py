@@ -13,6 +13,7 @@ import numpy as np
 from scipy.linalg import block_diag
 from sklearn.utils.extmath import randomized_svd
 
+from mvmiss.base.blocks import in_blocks
 from mvmiss.views.estimator.description import Description, unit
 
 FEWEST_PAIRS, MOST_PAIRS = 12, 2000  # of a view; with fewer, retrieval goes by classes
@@ -30,7 +31,7 @@ class Projection:
     matrix: np.ndarray
 
     def points(self, features: np.ndarray) -> np.ndarray:
-        parts = np.array_split(features[:, slice(*self.columns)], 1 + len(features) // 4096)
+        parts = in_blocks(features[:, slice(*self.columns)])
         return np.vstack([unit((part - self.mean) @ self.matrix) for part in parts])
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from sklearn.metrics.pairwise import euclidean_distances
 from sklearn.tree import ExtraTreeClassifier
 
+from mvmiss.base.blocks import in_blocks
 from mvmiss.views.data.facts import STATISTICS
 
 LANDMARKS = 600  # samples that the kernel is taken to; more gain little, and each is stored
@@ -116,7 +117,7 @@ class Forest:
     def votes(self, table: np.ndarray, classes: int) -> np.ndarray:
         """Each class's share of the trees."""
         shares = []
-        for part in np.array_split(table.astype(np.float32), 1 + len(table) // 2048):
+        for part in in_blocks(table.astype(np.float32)):
             rows = np.arange(len(part))[:, None]
             nodes, previous = np.tile(self.roots, (len(part), 1)), None
             while previous is None or (nodes != previous).any():

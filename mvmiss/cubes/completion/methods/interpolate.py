@@ -9,6 +9,8 @@ from torch.nn import functional
 from mvmiss.base.devices import device
 from mvmiss.cubes.completion.methods.solution import Solution
 
+COARSE_WEIGHT = 0.01  # of one observation, so that the coarser estimate counts only where the kernel finds nothing
+
 
 def kernel_blocks(length: int, sigma: float, like: torch.Tensor) -> Iterator[tuple[slice, slice, torch.Tensor]]:
     """A Gaussian kernel's banded matrix in blocks: rows, columns and weights. Products with them beat a convolution."""
@@ -40,7 +42,7 @@ def spread(values: torch.Tensor, weights: torch.Tensor, sigma: float) -> torch.T
     halve = {"kernel_size": 2, "ceil_mode": True, "divisor_override": 4}
     coarse = spread(functional.avg_pool2d(values, **halve), functional.avg_pool2d(weights, **halve), sigma)  # type: ignore[arg-type]
     wider = functional.interpolate(coarse[None], values.shape[1:], mode="bilinear")[0]
-    return blur(values, sigma).add_(wider, alpha=0.01).div_(blur(weights, sigma).add_(0.01))
+    return blur(values, sigma).add_(wider, alpha=COARSE_WEIGHT).div_(blur(weights, sigma).add_(COARSE_WEIGHT))
 
 
 def kernel_width(observed: np.ndarray) -> float:

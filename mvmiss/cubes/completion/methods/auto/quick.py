@@ -17,7 +17,6 @@ from mvmiss.cubes.completion.methods.interpolate import interpolate, kernel_widt
 from mvmiss.cubes.completion.methods.solution import Solution
 
 ROUNDS = 2  # of EM; they bring most of what the field gains over interpolation
-RANK = 10  # the least that real spectra need
 
 
 def fill(tile: Tile, seed: int) -> Solution:
@@ -35,7 +34,7 @@ def _by_field(cube: np.ndarray, seed: int, along: tuple[int, ...]) -> Solution:
     if min(cube.shape[:2]) < 2:
         return interpolate(cube)
     observed, (seen, centre, scale) = ~np.isnan(cube), standardise(cube)
-    rank = min(RANK, stages.largest_rank(observed))
+    rank = min(stages.LEAST_RANK, cube.shape[2])
     field = Field(seen, rank, kernel_width(observed), torch.Generator().manual_seed(seed))
     for _ in range(ROUNDS):
         field.infer(seen)

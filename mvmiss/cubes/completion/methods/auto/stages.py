@@ -15,13 +15,14 @@ from mvmiss.cubes.completion.methods.auto.field import Field
 from mvmiss.cubes.completion.methods.auto.outliers import set_outliers_aside
 from mvmiss.cubes.completion.methods.auto.ripple import ripple
 from mvmiss.cubes.completion.methods.auto.subspace import Observations, standardise
-from mvmiss.cubes.completion.methods.interpolate import blur, interpolate, kernel_width, spread
+from mvmiss.cubes.completion.methods.interpolate import COARSE_WEIGHT, blur, interpolate, kernel_width, spread
 from mvmiss.cubes.completion.methods.solution import Solution
 
 LEAST_ROUNDS = 5  # of EM; the edges need this many to form, and the held-out error may stall before
 MOST_ROUNDS, MOST_PATCH_ROUNDS = 12, 6  # they bound the time where the held-out error keeps creeping down
 MANY_BANDS, FEW_PATCH_ROUNDS = 100, 3  # a pixel of so many bands leans less on its patches, and a round costs more
 WORTHWHILE = 0.01  # the fall in held-out squared error that earns another round
+LEAST_RANK, MOST_RANK = 10, 20  # real spectra need about 10, and the time grows with the rank's cube
 MOSAIC_RANK = 6  # with one band a pixel, further components gained nothing on six scenes, and double the time
 GUIDE_COMPONENTS = 4  # each takes a place in the subspace, and the time grows with the cube of its rank
 LEAST_SUPPORT = 0.05  # of one observation; with less nearby, the leftover fades to 0
@@ -136,11 +137,11 @@ def run_stages(
 def largest_rank(observed: np.ndarray) -> int:
     """A pixel can pin down about as many coefficients as it has observed bands, and its neighbours lend six more.
 
-    The line was fitted on the development cubes. Real spectra need about 10, and the time grows with the rank's cube.
+    The line was fitted on the development cubes.
     """
     bands = observed.shape[2]
     seen_per_pixel = bands * observed.mean()
-    return min(bands, int(np.clip(5.7 + 0.8 * seen_per_pixel, 10, 20)))
+    return min(bands, int(np.clip(5.7 + 0.8 * seen_per_pixel, LEAST_RANK, MOST_RANK)))
 
 
 def _split(everything: Observations, chosen: tuple[np.ndarray, ...], scale: Tensor) -> tuple[Observations, HeldOut]:
@@ -206,10 +207,8 @@ def _fit_patches(
 
 def _fit_shares(estimate: Tensor, training: Observations, held: HeldOut, width: float) -> Shares:
     """How much of the nearby leftover and of plain interpolation to add, and the squared errors that remain."""
-    predicted = held.pick(estimate)
-    residuals = held.residuals(predicted).double().cpu().numpy()
-    sums, estimated, support = _sums_around(held, estimate, training, width)
-    steps = [(sums - estimated) / (support + LEAST_SUPPORT), (sums - support * predicted) / (support + 0.01)]
+    residuals = held.residuals(held.pick(estimate)).double().cpu().numpy()
+    steps = _steps_at(held, estimate, training, width)
     corrections = (torch.stack(steps) * held.scale * held.robust_weight).T.double().cpu().numpy()
     shares = lsq_linear(corrections, residuals, (0, 1), "bvls").x
     gains = np.square(corrections * shares).mean(0)
@@ -217,8 +216,8 @@ def _fit_shares(estimate: Tensor, training: Observations, held: HeldOut, width: 
     return float(shares[0]), float(shares[1]), np.square(residuals - corrections @ shares)
 
 
-def _sums_around(held: HeldOut, estimate: Tensor, seen: Observations, width: float) -> list[Tensor]:
-    """What `blur` gives at the held-out entries alone: of the observations, of their estimates, and of their number."""
+def _steps_at(held: HeldOut, estimate: Tensor, seen: Observations, width: float) -> tuple[Tensor, Tensor]:
+    """At the held-out entries alone: the nearby leftover, and the step from the estimate to plain interpolation."""
     (height, across), reach = seen.frame, min(int(4 * width), FURTHEST)
     offsets = torch.arange(-reach, reach + 1, device=estimate.device)
     rows, columns = (held.pixel // across)[:, None] + offsets, (held.pixel % across)[:, None] + offsets
@@ -227,7 +226,10 @@ def _sums_around(held: HeldOut, estimate: Tensor, seen: Observations, width: flo
     starts = (held.band[:, None] * height + rows.clamp(0, height - 1)) * across
     places = starts[:, :, None] + columns.clamp(0, across - 1)[:, None]
     weights = seen.weights.take(places) * down[:, :, None] * right[:, None]
-    return [(weights * part).sum((1, 2)) for part in (seen.values.take(places), estimate.take(places), 1)]
+    support = weights.sum((1, 2))
+    measured, estimated = ((weights * spectra.take(places)).sum((1, 2)) for spectra in (seen.values, estimate))
+    leftover = (measured - estimated) / (support + LEAST_SUPPORT)
+    return leftover, (measured - support * held.pick(estimate)) / (support + COARSE_WEIGHT)
 
 
 def _mosaic_shares(estimate: Tensor, training: Observations, held: HeldOut, width: float) -> Shares:
@@ -237,8 +239,8 @@ def _mosaic_shares(estimate: Tensor, training: Observations, held: HeldOut, widt
     """
     plain_share = min(0.5, 4 / len(estimate) ** 2)
     leftover_share = max(0.0, 1 - 4 * plain_share)
-    sums, _, support = _sums_around(held, estimate, training, width)
-    blended = held.pick(estimate) + plain_share * (sums - support * held.pick(estimate)) / (support + 0.01)
+    _, to_interpolation = _steps_at(held, estimate, training, width)
+    blended = held.pick(estimate) + plain_share * to_interpolation
     return leftover_share, plain_share * (plain_share > SLIGHT), held.residuals(blended).square().cpu().numpy()
 
 
