@@ -62,19 +62,23 @@ class Job:
             self._errors = ErrorTally((height, width), self._auto.units.unit if self._auto else 1.0)
 
     def whole(self) -> Cube:
-        values, filled = np.empty(self.source.shape, self.survey.dtype), np.empty(self.source.shape, bool)
-        for rows, part, flags in self.strips():
-            values[rows], filled[rows] = part, flags
+        values, filled = np.zeros(self.source.shape, self.survey.dtype), np.empty(self.source.shape, bool)
+        for rows, _, flags in self.strips(values):
+            filled[rows] = flags
         return Cube(values, self.source.metadata, filled, self.report)
 
-    def strips(self) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
-        """Yield finished rows, top to bottom, with their values and filled flags. Then `report` is whole."""
+    def strips(self, into: np.ndarray | None = None) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+        """Yield finished rows, top to bottom, with their values and filled flags. Then `report` is whole.
+
+        The values are built up `into` zeros of the scene's shape, if given.
+        """
         step, counts = self.source.strips()[0].stop, self.survey.counts
         untested = counts < np.clip(np.median(counts[self.live]) / 10, FEWEST_TESTED, ALWAYS_TESTED)
-        for rows, estimate in self._estimates():
+        for rows, estimate in self._estimates(into):
             for top in range(rows.start, rows.stop, step):
                 strip = slice(top, min(top + step, rows.stop))
-                values, filled = self._merge(strip, estimate[top - rows.start : strip.stop - rows.start])
+                values = estimate[top - rows.start : strip.stop - rows.start]
+                filled = self._merge(strip, values)
                 if self._errors:
                     self._errors.add_strip(strip, values, filled & self.live & ~self.survey.junk, untested)
                 if self.source.filled:
@@ -100,7 +104,7 @@ class Job:
                 "the band's mean, and the stated error leaves them out."
             )
 
-    def _estimates(self) -> Iterator[tuple[slice, np.ndarray]]:
+    def _estimates(self, into: np.ndarray | None) -> Iterator[tuple[slice, np.ndarray]]:
         """Each row of tiles, blended, less the rows that the next one still adds to."""
         height, width, bands = self.source.shape
         solutions = iter(
@@ -112,7 +116,9 @@ class Job:
         )
         overlap = np.zeros((0, width, bands))
         for rows in self.down:
-            estimate = np.zeros((rows.stop - rows.start, width, bands), self.survey.dtype)
+            estimate = (
+                np.zeros((rows.stop - rows.start, width, bands), self.survey.dtype) if into is None else into[rows]
+            )
             estimate[: len(overlap)] = overlap
             for columns in self.across:
                 if solution := next(solutions):
@@ -145,24 +151,29 @@ class Job:
         values = self._auto.in_all_bands(solution.values) if self._auto else solution.values
         if not self._auto and len(unseen := np.flatnonzero(np.isnan(values[0, 0]) & self.live)):
             values[..., unseen] = self.survey.overview(rows, columns, unseen)
-        estimate += np.multiply(values, weights[..., None].astype(estimate.dtype), out=values)
+        fading = weights < 1
+        values[fading] *= weights[fading, None].astype(estimate.dtype)
+        estimate += values
         if self._errors:
             self._errors.add_tile(solution, rows, columns, weights)
         self.report.iterations = max(self.report.iterations, solution.iterations)
         self.report.converged &= solution.converged
         self.report.choices = solution.choices or self.report.choices
 
-    def _merge(self, rows: slice, estimate: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The measurements, with the estimate in those holes that are to be filled."""
+    def _merge(self, rows: slice, estimate: np.ndarray) -> np.ndarray:
+        """Put back the measurements, and the gaps that are to stay. Return where the estimate remains."""
         values = measurements(self.source, rows)
-        missing = np.isnan(values)
-        filled = missing & ~self.border[rows, :, None] & (self.live | self.fill_bands)
-        np.copyto(values, estimate, where=filled)
+        filled = np.isnan(values)
+        missing = np.count_nonzero(filled)
+        filled[self.border[rows]] = False
+        if not self.fill_bands:
+            filled[..., ~self.live] = False
+        np.copyto(estimate, values, where=~filled)
         if self.fill_bands:
-            interpolate_empty_bands(values, self.live, self.source.metadata.wavelengths)
+            interpolate_empty_bands(estimate, self.live, self.source.metadata.wavelengths)
         self.report.filled += int(np.count_nonzero(filled))
-        self.report.left_empty += int(np.count_nonzero(missing) - np.count_nonzero(filled))
-        return values, filled
+        self.report.left_empty += int(missing - np.count_nonzero(filled))
+        return filled
 
 
 def _nothing() -> None:

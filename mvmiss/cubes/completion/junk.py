@@ -24,6 +24,8 @@ def junk_bands(sample: np.ndarray) -> np.ndarray:
     if usual < STRUCTURED:
         return np.zeros(len(correlation), bool)
     junk = (correlation < FAINT + 3 * standard_error) & (correlation + 2 * standard_error < usual / 2)
+    if not junk.any():
+        return junk
     deviations = np.sqrt(np.nansum(np.square(sample - _mean(sample, observed)), (0, 1)) / observed.sum((0, 1)).clip(1))
     is_loud = deviations > np.quantile(deviations[correlation >= usual / 2], 0.75)
     junk &= is_loud | (correlation + 2 * standard_error < FAINT)  # a quiet band does little harm, and needs more proof
@@ -50,8 +52,10 @@ def _standard_scores(sample: np.ndarray, observed: np.ndarray) -> np.ndarray:
     """0 where missing, and throughout a constant band."""
     counts = np.maximum(observed.sum((0, 1)), 1)
     ordered = np.sort(sample.reshape(-1, len(counts)).T)
-    low, high = (ordered[np.arange(len(counts)), (share * counts).astype(int)] for share in (TAILS, 1 - TAILS))
-    scores = np.nan_to_num((np.clip(sample, low, high) - low) / np.where(high > low, high - low, 1)).astype(np.float32)
+    ends = (ordered[np.arange(len(counts)), (share * counts).astype(int)] for share in (TAILS, 1 - TAILS))
+    low, high = map(np.nan_to_num, ends)
+    above_low = np.fmin(np.fmax(sample, low), high) - low  # which is 0 where missing
+    scores = (above_low / np.where(high > low, high - low, 1)).astype(np.float32, copy=False)
     scores -= observed * (scores.sum((0, 1)) / counts).astype(np.float32)
     return scores / np.sqrt(np.square(scores).sum((0, 1)) / counts + 1e-30).astype(np.float32)
 

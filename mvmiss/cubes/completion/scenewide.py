@@ -71,7 +71,8 @@ class Scenewide:
     def in_all_bands(self, estimate: np.ndarray) -> np.ndarray:
         """A solution in the scene's own units. A band with no negative measurement gets no negative estimate."""
         values = self.units.unscaled(estimate)
-        np.maximum(values, np.where(self.survey.low[self.bands] < 0, -np.inf, 0), out=values, casting="same_kind")
+        floors = np.where(self.survey.low[self.bands] < 0, -np.inf, 0).astype(values.dtype)
+        np.maximum(values, np.tile(floors, (values.shape[1], 1)), out=values)  # a whole row at a time is quicker
         if len(self.bands) == self.source.shape[2]:
             return values
         everything = np.empty((*values.shape[:2], self.source.shape[2]), values.dtype)

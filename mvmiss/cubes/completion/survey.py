@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import torch
 from torch.nn import functional
 
+from mvmiss.base.parallel import side_by_side
 from mvmiss.cubes.completion.junk import junk_bands
 from mvmiss.cubes.completion.methods.interpolate import spread
 from mvmiss.cubes.cube import Source
@@ -45,18 +46,24 @@ class Survey:
 
     def _add(self, rows: slice, values: np.ndarray) -> None:
         observed = ~np.isnan(values)
-        per_pixel = np.count_nonzero(observed, 2)
+        steps = self._add_pixels, self._add_sums
+        list(side_by_side(partial(step, rows, values, observed) for step in steps))
+
+    def _add_pixels(self, rows: slice, values: np.ndarray, observed: np.ndarray) -> None:
+        patterns = np.packbits(observed, 2)
+        per_pixel = np.einsum("ijk->ij", np.bitwise_count(patterns), dtype=int)
         self.seen[rows] = per_pixel > 0
         self._pixels_by_bands += np.bincount(per_pixel.ravel(), minlength=values.shape[2] + 1)
-        patterns = np.packbits(observed, 2)
-        differs = (patterns[1:, 1:] != patterns[:-1, 1:]).any(2) & (patterns[1:, 1:] != patterns[1:, :-1]).any(2)
+        whole = patterns.view(f"V{patterns.shape[2]}")[..., 0]
+        differs = (whole[1:, 1:] != whole[:-1, 1:]) & (whole[1:, 1:] != whole[1:, :-1])
         self._lone_pixels += int(np.count_nonzero(differs & (per_pixel[1:, 1:] > 0)))
-        self._zeros += int(np.count_nonzero(values == 0))
         self._is_grey = self._is_grey and bool((values == values[..., :1]).all())
-        self.low = np.fmin(self.low, np.fmin.reduce(np.fmin.reduce(values)))
-        self.high = np.fmax(self.high, np.fmax.reduce(np.fmax.reduce(values)))
+        self._zeros += int(np.count_nonzero(values == 0))
         self._keep_densest(values, per_pixel)
 
+    def _add_sums(self, rows: slice, values: np.ndarray, observed: np.ndarray) -> None:
+        self.low = np.fmin(self.low, np.fmin.reduce(np.fmin.reduce(values)))
+        self.high = np.fmax(self.high, np.fmax.reduce(np.fmax.reduce(values)))
         row = rows.start + np.arange(len(values))
         _add_up(self.tile_counts, observed, np.searchsorted(self.tops, row, "right") - 1, self.lefts)
         cells = row // self._cell, list(range(0, values.shape[1], self._cell))

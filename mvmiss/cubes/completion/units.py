@@ -22,8 +22,9 @@ class Units(NamedTuple):
         return cls(offset.astype(dtype), 2.0 ** math.frexp(peak)[1])
 
     def scaled(self, values: np.ndarray) -> np.ndarray:
-        return np.ascontiguousarray((values - self.offset) / self.unit, np.float32)
+        centred = values - self.offset if self.offset.any() else values
+        return np.ascontiguousarray(centred / self.unit, np.float32)
 
     def unscaled(self, values: np.ndarray) -> np.ndarray:
         result = np.multiply(values, self.unit, dtype=self.offset.dtype)
-        return np.add(result, self.offset, out=result)
+        return np.add(result, self.offset, out=result) if self.offset.any() else result

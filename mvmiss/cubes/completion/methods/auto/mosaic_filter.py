@@ -63,12 +63,12 @@ class MosaicFilter:
         if pattern.sum() > MOST_INPUTS or not pattern.any((0, 1)).all() or counts[~pattern].any():
             return None
         full = np.where(np.isnan(collage), stages.run_stages(collage, seed).values, collage)
-        inputs, targets, (down, across) = [], [], _reach(pattern)
-        for row, column in np.ndindex(cell):
-            cells = _cells(full[row:, column:][: len(full) - cell[0], : full.shape[1] - cell[1]], cell)
-            inputs.append(_around(torch.from_numpy(cells[:, :, pattern]), pattern))
-            targets.append(torch.from_numpy(cells[down:-down, across:-across].reshape(len(inputs[-1]), -1)))
-        x, y = torch.cat(inputs), torch.cat(targets)
+        shifts = [
+            full[row:, column:][: len(full) - cell[0], : full.shape[1] - cell[1]] for row, column in np.ndindex(cell)
+        ]
+        cells, (down, across) = [torch.from_numpy(_cells(shifted, cell)) for shifted in shifts], _reach(pattern)
+        x = torch.stack([_around(one[:, :, pattern], pattern) for one in cells]).flatten(3).flatten(0, 2)
+        y = torch.stack([one[down:-down, across:-across] for one in cells]).flatten(3).flatten(0, 2)
         x_mean, y_mean = x.mean(0), y.mean(0)
         x -= x_mean
         gram = (x.T @ x).double()
@@ -81,16 +81,17 @@ class MosaicFilter:
         (height, width, bands), cell = cube.shape, self.pattern.shape[:2]
         top, left = corner[0] % cell[0], corner[1] % cell[1]
         grid = -(-(top + height) // cell[0]), -(-(left + width) // cell[1])
-        measured = np.full((self.pattern.sum(), *grid), np.nan, np.float32)
+        measured = np.empty((self.pattern.sum(), *grid), np.float32)
         for plane, (row, column, band) in zip(measured, np.argwhere(self.pattern), strict=True):
             values = cube[(row - top) % cell[0] :: cell[0], (column - left) % cell[1] :: cell[1], band]
-            plane[int(row < top) :, int(column < left) :][: len(values), : values.shape[1]] = values
+            before = np.array([row < top, column < left], int)  # in a cell that the tile's edge cuts
+            plane[:] = np.pad(values, np.column_stack([before, grid - before - values.shape]), "edge")
         planes = torch.from_numpy(measured)
         if (lacking := planes.isnan()).any():
             planes = planes.where(~lacking, spread(planes.nan_to_num(0), (~lacking).float(), 0.5))
         down, across = _reach(self.pattern)
         padded = functional.pad(planes, (across, across, down, down), "replicate").permute(1, 2, 0)
-        cells = torch.addmm(self.bias, _around(padded, self.pattern), self.weights)
+        cells = torch.addmm(self.bias, _around(padded, self.pattern).flatten(2).flatten(0, 1), self.weights)
         whole = cells.view(*grid, *cell, bands).transpose(1, 2).reshape(grid[0] * cell[0], -1, bands)
         return Solution(whole[top : top + height, left : left + width].numpy())
 
@@ -100,6 +101,6 @@ def _reach(pattern: np.ndarray) -> list[int]:
 
 
 def _around(measured: Tensor, pattern: np.ndarray) -> Tensor:
-    """From cells down × cells across × measurements, a row for each inner cell with those around it too."""
+    """From cells down × cells across × measurements, a view that gives each inner cell those around it too."""
     down, across = _reach(pattern)
-    return measured.unfold(0, 2 * down + 1, 1).unfold(1, 2 * across + 1, 1).flatten(2).flatten(0, 1)
+    return measured.unfold(0, 2 * down + 1, 1).unfold(1, 2 * across + 1, 1)
