@@ -2,14 +2,14 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 
 import numpy as np
 
 from mvmiss.base.errors import InputError
 
 Seed = int | np.random.RandomState | np.random.Generator | None
-_torch_random = threading.RLock()  # torch has one random state for all the threads of a worker
+_torch_state = threading.RLock()  # torch has one random state, and one set of flags, for all threads
 
 
 def device() -> str:
@@ -25,11 +25,13 @@ def has_bfloat16() -> bool:
     return bool(torch.cpu._is_avx512_bf16_supported())
 
 
-def exact_convolutions() -> AbstractContextManager[None]:
+@contextmanager
+def exact_convolutions() -> Iterator[None]:
     """On a GPU, convolutions otherwise round to ten bits (TF32), and may add in any order."""
     import torch
 
-    return torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True, allow_tf32=False)
+    with _torch_state, torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True, allow_tf32=False):
+        yield
 
 
 def as_seed(seed: Seed) -> int:
@@ -48,6 +50,6 @@ def seeded(seed: int) -> Iterator[None]:
     """Seed torch for a block, and leave the caller's random state as it was."""
     import torch
 
-    with _torch_random, torch.random.fork_rng(), exact_convolutions():
+    with _torch_state, torch.random.fork_rng(), exact_convolutions():
         torch.manual_seed(seed)
         yield

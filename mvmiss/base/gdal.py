@@ -18,9 +18,10 @@ _SAMPLED_SIDE = 512  # pixels that are looked at to tell transparency from data
 warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)  # a laboratory cube has no place on a map
 
 
-def session(**options: Any) -> rasterio.Env:
+def session(cache_bytes: int = 2**27, **options: Any) -> rasterio.Env:
     # Our own check of a raw file's size can name both sizes. GDAL's block cache would grow to 5% of the memory.
-    return rasterio.Env(RAW_CHECK_FILE_SIZE=False, GDAL_CACHEMAX=2**27, GDAL_PNG_WHOLE_IMAGE_OPTIM=False, **options)
+    options |= {"RAW_CHECK_FILE_SIZE": False, "GDAL_CACHEMAX": cache_bytes, "GDAL_PNG_WHOLE_IMAGE_OPTIM": False}
+    return rasterio.Env(**options)
 
 
 @contextmanager

@@ -25,6 +25,7 @@ _BAND_TAGS = {"wavelength": "wavelengths", "fwhm": "fwhm", "bbl": "good_bands"}
 _DESCRIPTION = "TIFFTAG_IMAGEDESCRIPTION"
 _LAYOUT_DESCRIPTIONS = ('{"shape"', "ImageJ=", "<?xml", "<OME")  # true of their own file alone, so never carried
 _STORED_AXES = {"BAND": "bands,rows,columns", "LINE": "rows,bands,columns"}
+_UNWRITTEN_BYTES = 2**22  # if they filled GDAL's cache, each block read in the meantime would search through them all
 
 
 def open_source(path: Path, palette: bool = True, drivers: Sequence[str] = DRIVERS) -> Source:
@@ -160,7 +161,7 @@ def create(
         options["rpcs"] = RPC(**metadata.rpcs)
     try:
         with (
-            session(GDAL_PAM_ENABLED=False),
+            session(_UNWRITTEN_BYTES, GDAL_PAM_ENABLED=False),
             rasterio.open(path.absolute(), "w", "GTiff", columns, rows, bands, dtype=dtype, **options) as file,
         ):
             if palette:

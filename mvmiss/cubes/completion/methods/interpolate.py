@@ -10,15 +10,18 @@ from mvmiss.base.devices import device
 from mvmiss.cubes.completion.methods.solution import Solution
 
 COARSE_WEIGHT = 0.01  # of one observation, so that the coarser estimate counts only where the kernel finds nothing
+_BLOCK = 32  # rows of a kernel's matrix at a time; more would mostly multiply zeros
 
 
 def kernel_blocks(length: int, sigma: float, like: torch.Tensor) -> Iterator[tuple[slice, slice, torch.Tensor]]:
     """A Gaussian kernel's banded matrix in blocks: rows, columns and weights. Products with them beat a convolution."""
-    at, reach = torch.arange(length).to(like), int(sigma * 32**0.5)
-    for start in range(0, length, 32):
-        block, near = slice(start, start + 32), slice(max(0, start - reach), start + 32 + reach)
-        offsets = at[block, None] - at[near]
-        yield block, near, (-(offsets.abs().clamp(max=reach) / sigma).square() / 2).exp() * (offsets.abs() <= reach)
+    reach = min(int(sigma * 32**0.5), length)  # where the weight has fallen to the rounding of single precision
+    distances = (torch.arange(_BLOCK)[:, None] - torch.arange(-reach, _BLOCK + reach)).abs().to(like)
+    weights = (-(distances.clamp(max=reach) / sigma).square() / 2).exp() * (distances <= reach)
+    for start in range(0, length, _BLOCK):
+        first, last = max(0, start - reach), min(length, start + _BLOCK + reach)
+        inside = slice(first - start + reach, last - start + reach)
+        yield slice(start, start + _BLOCK), slice(first, last), weights[: length - start, inside]
 
 
 def blur(maps: torch.Tensor, sigma: float) -> torch.Tensor:

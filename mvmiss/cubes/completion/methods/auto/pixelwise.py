@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 _CACHED_PIXELS = 12_288  # whose matrices stay in the processor's cache from one sweep to the next
 
@@ -72,6 +73,8 @@ def cluster(points: Tensor, count: int, generator: torch.Generator) -> Tensor:
 
     for _ in range(6):
         labels = nearest(sample)
-        sizes = labels.bincount(minlength=len(centres)).clamp(min=1)
-        centres = torch.zeros_like(centres).index_add_(0, labels, sample) / sizes[:, None]
+        sizes = labels.bincount(minlength=len(centres))
+        # On a GPU, index_add_ would add in any order, and two runs would differ.
+        sums = functional.embedding_bag(labels.argsort(stable=True), sample, sizes.cumsum(0) - sizes, mode="sum")
+        centres = sums / sizes.clamp(min=1)[:, None]
     return nearest(points).unique(return_inverse=True)[1]

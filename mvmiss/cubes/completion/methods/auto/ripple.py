@@ -1,5 +1,7 @@
 """The faint grid that a mosaic leaves: a colour that the subspace misses becomes a brightness of the cell's period."""
 
+from functools import reduce
+
 from torch import Tensor
 from torch.nn import functional
 
@@ -14,7 +16,7 @@ def ripple(spectra: Tensor, frame: tuple[int, int], cell: tuple[int, int]) -> Te
     (height, width), (down, across) = frame, cell
     planes = spectra.view(-1, *frame)
     padded = functional.pad(planes, (across // 2, (across - 1) // 2, down // 2, (down - 1) // 2), "replicate")
-    detail = planes - functional.avg_pool2d(functional.avg_pool2d(padded, (down, 1), 1), (1, across), 1)
+    detail = planes.sub(_running_sum(_running_sum(padded, down, 1), across, 2), alpha=1 / (down * across))
     energy = blur(detail.square().mean(0), max(cell) / 2)
     weights = 1 / (energy + CALM * energy.median() + 1e-20)
     weights /= weights.max()
@@ -25,3 +27,9 @@ def ripple(spectra: Tensor, frame: tuple[int, int], cell: tuple[int, int]) -> Te
 
     repeating = blur(by_phase(detail * weights), WIDTH) / (blur(by_phase(weights[None]), WIDTH) + 1e-30)
     return repeating.permute(0, 3, 1, 4, 2).flatten(3).flatten(1, 2)[:, :height, :width].flatten(1)
+
+
+def _running_sum(planes: Tensor, count: int, axis: int) -> Tensor:
+    """Of `count` neighbours along an axis. Adding shifted planes is several times as quick as pooling."""
+    first, *others = planes.unfold(axis, count, 1).unbind(-1)
+    return reduce(Tensor.add_, others, first.clone())
