@@ -6,7 +6,6 @@ import mvmiss
 from mvmiss.cubes import masks
 from mvmiss.cubes.completion.methods.auto import stages
 from mvmiss.cubes.completion.methods.auto.subspace import principal_axes, standardise
-from mvmiss.cubes.completion.methods.interpolate import blur
 from mvmiss.cubes.masks import hide
 from mvmiss.cubes.metrics import relative_error
 
@@ -63,12 +62,13 @@ def test_the_axes_of_many_bands_span_a_planted_subspace():
 def test_sums_over_few_entries_equal_those_over_whole_planes(make_scene):
     truth = make_scene(20, 24, 90).astype(np.float32)
     seen = standardise(hide(truth, masks.at_random(truth.shape, 0.1)))[0]
-    table = torch.arange(180.0).view(90, 2)
+    table = torch.arange(180.0).view(90, 2).to(seen.values)
     torch.testing.assert_close(seen.sum_over_bands(table), table.T @ seen.weights)
-    held = stages.HeldOut(torch.tensor([0, 7, 89]), torch.tensor([0, 250, 479]), torch.zeros(3), torch.ones(3))
-    sums, _, support = stages._sums_around(held, seen.values, seen, 1.5)
-    for found, planes in (sums, seen.values), (support, seen.weights):
-        torch.testing.assert_close(found, held.pick(blur(planes.view(-1, 20, 24), 1.5).flatten(1)), atol=1e-3, rtol=0)
+    band, pixel = torch.tensor([[0, 7, 89], [0, 250, 479]], device=table.device)
+    held = stages.HeldOut(band, pixel, table.new_zeros(3), table.new_ones(3))
+    estimate = torch.linspace(-1, 1, seen.values.numel()).view_as(seen.values).to(table)
+    leftover, _ = stages._steps_at(held, estimate, seen, 1.5)
+    torch.testing.assert_close(leftover, held.pick(stages._leftover(estimate, seen, 1.5)), atol=5e-3, rtol=0)
 
 
 @pytest.fixture

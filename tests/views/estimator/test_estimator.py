@@ -13,6 +13,7 @@ from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_predict, cross_val_score, cross_validate
 
 from mvmiss import InputError, MissingViewClassifier, read_views
+from mvmiss.base.devices import device
 from mvmiss.views import backbones, features
 from mvmiss.views.data.splits import hide_views
 from mvmiss.views.estimator import fitting, heads
@@ -260,6 +261,7 @@ def test_retrieved_views_get_a_weight_only_where_they_help(bias, helps):
     assert (combined(logs, y).weight > 0) == helps
 
 
+@pytest.mark.skipif(device() == "cuda", reason="a GPU always embeds in single precision")
 def test_bfloat16_serves_training_alone(views_folder, monkeypatch, tmp_path):
     data = read_views(views_folder)
     X, y, queries = data.X[["air"]].iloc[::4], data.y.iloc[::4], data.X[["air"]].iloc[1::12]

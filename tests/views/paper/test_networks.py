@@ -9,6 +9,7 @@ from sklearn.linear_model import RidgeClassifier
 
 from mvmiss import InputError
 from mvmiss.base import cache
+from mvmiss.base.devices import device
 from mvmiss.base.files import bundled
 from mvmiss.reporting import profiles
 from mvmiss.study.views import chosen_on_validation, estimator_scores, load_study, own_scores, pooled_f1
@@ -146,7 +147,8 @@ def test_the_paper_profile_moves_the_backbone(part, study, monkeypatch):
     monkeypatch.setattr(backbones, "create", lambda *arguments: made.append(create(*arguments)) or made[-1])
     settings = PAPER["retrieval" if part == "towers" else "training"]
     # Steps are few here, so each is larger.
-    shortened = {"backbone": NAME, "epochs": 4, "learning_rate": 10 * settings["learning_rate"], "batch": 16}
+    epochs = 12 if device() == "cuda" else 4  # mixed precision skips steps until it has found its scale
+    shortened = {"backbone": NAME, "epochs": epochs, "learning_rate": 10 * settings["learning_rate"], "batch": 16}
     recipe = Recipe(size=64, **settings | shortened)
     arguments = study.samples, study.folds[1]
     if part == "embracenet":
