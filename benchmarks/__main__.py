@@ -45,6 +45,7 @@ PARTS = {
     "map-scale": class_maps.scale,
     "devices": devices.run,
     "studies": studies.run,
+    "studies-again": studies.again,
 }
 NEED_DATA = (
     "released",
@@ -57,8 +58,8 @@ NEED_DATA = (
     "view-sensors",
 )
 """The parts whose tables would lose rows without DATA."""
-UNTIMED = "view-quality", "view-sensors"
-"""The parts that may find their features in the usual cache."""
+KEEP_CACHE = "view-quality", "view-sensors", "studies-again"
+"""The parts that use the usual cache. The others start from an empty one."""
 CACHE = os.environ.get("MVMISS_CACHE", ".cache")
 RESULTS = Path("reports", "benchmarks")
 
@@ -71,7 +72,7 @@ def main(parts: tuple[str, ...]) -> None:
     for name in parts or PARTS:
         print(f"\n{name}", flush=True)
         with tempfile.TemporaryDirectory(prefix="mvmiss-benchmark-") as scratch:
-            os.environ["MVMISS_CACHE"] = CACHE if name in UNTIMED else f"{scratch}/cache"
+            os.environ["MVMISS_CACHE"] = CACHE if name in KEEP_CACHE else f"{scratch}/cache"
             tables = defaultdict(list)
             for row in PARTS[name](Path(scratch)):
                 tables[row.pop("table", name)].append(row)

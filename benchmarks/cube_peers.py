@@ -73,15 +73,18 @@ def run(_: Path) -> Iterator[Row]:
 def plot(table: pd.DataFrame, path: Path) -> None:
     import matplotlib.pyplot as plt
 
-    from mvmiss.study.plots import COLOURS
+    from mvmiss.study.cubes import NAMES
+    from mvmiss.study.plots import COLOURS, GREY
 
     figure, axes = plt.subplots(1, 2, figsize=(10, 3.8), layout="constrained")
     for place, scene in zip(axes, ("Indian Pines", "Farmland"), strict=True):
         rows = table[(table.scene == scene) & table.finished]
         for name, x, y in zip(rows.method, rows.seconds, rows["relative error"], strict=True):
-            place.plot(x, y, "o", color=COLOURS.get(name, "black"), markersize=8)
-            place.annotate(name, (x, y), (0, -13 if name == "tmac" else 6), textcoords="offset points", ha="center")
+            method, _, form = name.partition(", ")
+            colour = COLOURS.get(NAMES.get(method, method).replace(", run to convergence", ""), GREY)
+            place.plot(x, y, "D" if form else "o", color=colour, markersize=8, label=name)
         place.set(title=f"{scene}, 4% observed", xlabel="seconds", ylabel="relative error", xscale="log")
-        place.set(xlim=(rows.seconds.min() / 2, rows.seconds.max() * 5), ylim=(0, 1.1 * rows["relative error"].max()))
+        place.set(xlim=(rows.seconds.min() / 2, rows.seconds.max() * 2), ylim=(0, 1.1 * rows["relative error"].max()))
         place.xaxis.set_major_formatter("{x:g}")
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside right center")
     figure.savefig(path)
