@@ -13,6 +13,7 @@ import click
 
 from mvmiss.base import files
 from mvmiss.base.errors import InputError, listing, memory_errors
+from mvmiss.base.startup import collect_garbage_rarely
 
 PATH = click.types.FuncParamType(files.as_path)
 PATH.name = "path"
@@ -332,4 +333,5 @@ def _read(path: Path, views: str | None, columns: tuple[str, ...]) -> Any:
 
 
 def main() -> None:
+    collect_garbage_rarely()
     run(mvmiss)

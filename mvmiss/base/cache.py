@@ -19,7 +19,7 @@ import platformdirs
 
 from mvmiss.base import parallel
 from mvmiss.base.files import as_path, atomic
-from mvmiss.base.fingerprint import ForeignCode, fingerprint
+from mvmiss.base.fingerprint import ForeignCode, KnownArrays, fingerprint
 from mvmiss.base.progress import progress
 
 P = ParamSpec("P")
@@ -46,7 +46,8 @@ def run(calls: Mapping[Label, "functools.partial[T]"], title: str, *, processes:
     Calls that the cache cannot answer run on the cluster if there is one, and with `processes` one to a core.
     """
     pending = list(calls.values())
-    keys = [key_of(call) for call in pending]
+    known: KnownArrays = {}
+    keys = [key_of(call, known) for call in pending]
 
     def compute(unknown: list[int]) -> Iterable[T]:
         made = _make_all([pending[i] for i in unknown], [keys[i] for i in unknown], processes)
@@ -85,13 +86,13 @@ def each(
     return _through_cache(keys, compute)
 
 
-def key_of(call: "functools.partial[Any]") -> str | None:
+def key_of(call: "functools.partial[Any]", known: KnownArrays | None = None) -> str | None:
     """Naming an argument, or spelling out its default, does not change the key."""
     function = _inner(call.func)
     arguments = inspect.signature(function).bind(*call.args, **call.keywords)
     arguments.apply_defaults()
     try:
-        return fingerprint(function, list(arguments.arguments.values()))
+        return fingerprint(function, list(arguments.arguments.values()), known=known)
     except ForeignCode:
         return None
 

@@ -24,15 +24,20 @@ _PLUMBING = {f"mvmiss.base.{name}" for name in ("errors", "files", "cache", "fin
 """Our modules that have no bearing on any result."""
 _STATELESS = {"_thread", "_contextvars", "_abc"}  # the modules of locks and their like, of which only the type counts
 _PLAIN = {str, bytes, int, float, bool, type(None), tuple, list, dict}
+KnownArrays = dict[int, tuple[np.ndarray, bytes]]
+"""By id: the array, which is held so that no other can take that id, and its digest."""
 
 
 class ForeignCode(Exception):
     """A reader's own function or class is involved. It may depend on anything, so nothing can vouch for its result."""
 
 
-def fingerprint(*values: object) -> str:
-    """An object that offers a `content_key` is known by that alone."""
-    hasher = _Hasher()
+def fingerprint(*values: object, known: KnownArrays | None = None) -> str:
+    """An object that offers a `content_key` is known by that alone.
+
+    Calls between which no array changes may share one `known`, and then read each array once.
+    """
+    hasher = _Hasher({} if known is None else known)
     try:
         hasher.dump((library_versions(), values))
         for definition in hasher.definitions:  # which grows as they name further ones
@@ -50,8 +55,8 @@ def library_versions() -> list[str]:
 class _Hasher(pickle.Pickler):
     """Pickles into a hash, with stand-ins for what pickle would copy slowly or name without looking inside."""
 
-    def __init__(self) -> None:
-        self.hash = hashlib.sha256()
+    def __init__(self, known: KnownArrays) -> None:
+        self.hash, self.known = hashlib.sha256(), known
         super().__init__(SimpleNamespace(write=self.hash.update), protocol=5)
         self.fast = True  # equal values then give equal bytes, whether or not they are one object
         self.definitions: list[Any] = []
@@ -65,7 +70,9 @@ class _Hasher(pickle.Pickler):
         if isinstance(value, ModuleType):
             return "module", value.__name__
         if type(value) in (np.ndarray, np.memmap) and not value.dtype.hasobject:
-            return "array", value.dtype.str, value.shape, hashlib.sha256(np.ascontiguousarray(value).data).digest()
+            if id(value) not in self.known:
+                self.known[id(value)] = value, hashlib.sha256(np.ascontiguousarray(value).data).digest()
+            return "array", value.dtype.str, value.shape, self.known[id(value)][1]
         if isinstance(value, np.generic | np.dtype):
             return repr(value)
         if isinstance(value, set | frozenset):

@@ -17,6 +17,8 @@ from mvmiss.base.parallel import has_cluster, run_all
 from mvmiss.reporting import pages
 from mvmiss.reporting.plan import Page, Plan
 
+_STARTUP = "import mvmiss.base.startup as _startup; _startup.collect_garbage_rarely()"
+
 
 def reproduce(plan: Plan, say: Callable[[str], None]) -> Path:
     """Return the front page, whose presence says that the run is whole."""
@@ -83,6 +85,7 @@ def execute(notebook: Path, parameters: dict[str, Any], folder: Path) -> Any:
                 cwd=notebook.parent,
                 progress_bar=sys.stderr.isatty(),
                 shutdown_kernel="immediate",
+                extra_arguments=[f"--IPKernelApp.code_to_run={_STARTUP}"],
                 config=Config(KernelManager=transport),
             )
         except papermill.PapermillExecutionError as error:

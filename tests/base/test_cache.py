@@ -53,6 +53,15 @@ def test_a_step_is_answered_from_the_cache(empty_cache):
     )
 
 
+def test_an_array_that_changes_between_two_grids_gets_new_results(empty_cache):
+    cube, method = HIDDEN.copy(), find_method("interpolate")
+    calls = {"own": partial(recover, cube, method, 0), "other": partial(recover, cube + 1, method, 0)}
+    before = cache.run(calls, "")
+    np.testing.assert_allclose(before["other"].cube, before["own"].cube + 1, atol=1e-3)
+    cube += 2
+    np.testing.assert_allclose(cache.run(calls, "")["own"].cube, before["own"].cube + 2, atol=1e-3)
+
+
 def test_a_constant_or_a_helper_changes_only_the_keys_that_rest_on_it(monkeypatch):
     before = {name: key(name) for name in ("tmac", "alm", "auto")}
     monkeypatch.setattr(tmac, "RELAXATION", 1.0)

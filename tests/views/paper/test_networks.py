@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 import torch
 from sklearn.linear_model import RidgeClassifier
+from sklearn.metrics import f1_score
 
 from mvmiss import InputError
 from mvmiss.base import cache
@@ -129,9 +130,9 @@ def test_pooled_f1_equals_scikit_learns(study):
     everything = replace(trial, fold=trial.fold._replace(test=trial.fold.train))
     scores = np.random.default_rng(0).random((len(everything.queries), 3))
     row = everything.row(scores, method="chance")
-    assert pooled_f1(pd.DataFrame([row]), study.samples, ["available", "method"])["all"][0] == pytest.approx(
-        row["weighted F1"]
-    )
+    expected = f1_score(study.samples.y[trial.fold.train], row["answer"], average="weighted")
+    assert row["weighted F1"] == pytest.approx(expected)
+    assert pooled_f1(pd.DataFrame([row]), study.samples, ["available", "method"])["all"][0] == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("change", [{"batch": 9}, {"momentum": 0.5}])
