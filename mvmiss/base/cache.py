@@ -191,5 +191,7 @@ def _store(key: str, value: object) -> None:
         body = pickle.dumps(value, protocol=5)
     except pickle.PicklingError:  # its class was reloaded in the meantime
         return
-    with atomic(_path(key)) as scratch:
+    path = _path(key)
+    # Each write searches its workplace for leftovers, which among the entries would take longer as the cache grows.
+    with atomic(path, workplace=path.parents[1] / "unfinished") as scratch:
         scratch.write_bytes(hashlib.sha256(body).digest() + body)

@@ -66,14 +66,16 @@ def _is_abandoned(scratch: Path, host: str) -> bool:
 
 
 @contextlib.contextmanager
-def atomic(path: Path, outdated: Iterable[Path] = ()) -> Iterator[Path]:
+def atomic(path: Path, outdated: Iterable[Path] = (), workplace: Path | None = None) -> Iterator[Path]:
     """Yield a scratch path, which takes the name `path` only if the block succeeds.
 
     Files written beside the scratch path, such as a header, move too, and the files in `outdated` are removed. That
-    happens while `path` is absent, so that a file is never seen with another run's companions.
+    happens while `path` is absent, so that a file is never seen with another run's companions. The scratch path
+    lies beside `path`, or in a `workplace` on the same disk.
     """
     check_writable(path)
-    with scratch_in(path.parent) as folder:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with scratch_in(workplace or path.parent) as folder:
         scratch = folder / path.name
         try:
             yield scratch

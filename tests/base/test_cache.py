@@ -155,6 +155,15 @@ def test_writers_can_share_an_entry(empty_cache):
         assert set(pool.map(use, range(40))) == {bytes(500_000)}
 
 
+def test_storing_an_entry_does_not_list_the_others(empty_cache, monkeypatch):
+    listed, glob = [], Path.glob
+    monkeypatch.setattr(Path, "glob", lambda folder, pattern: listed.extend(folder.iterdir()) or glob(folder, pattern))
+    for number in range(3):
+        cache._store(f"ab{number}", number)
+    assert [cache._load(f"ab{number}") for number in range(3)] == [0, 1, 2]
+    assert not listed
+
+
 def test_a_file_appears_only_when_whole(tmp_path):
     with atomic(path := tmp_path / "x") as scratch:
         scratch.write_text("whole")

@@ -70,7 +70,7 @@ class Job:
     def strips(self, into: np.ndarray | None = None) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
         """Yield finished rows, top to bottom, with their values and filled flags. Then `report` is whole.
 
-        The values are built up `into` zeros of the scene's shape, if given.
+        The values are built up `into` zeros of the scene's shape, if given. Otherwise later rows overwrite them.
         """
         step, counts = self.source.strips()[0].stop, self.survey.counts
         untested = counts < np.clip(np.median(counts[self.live]) / 10, FEWEST_TESTED, ALWAYS_TESTED)
@@ -115,10 +115,12 @@ class Job:
             )
         )
         overlap = np.zeros((0, width, bands))
+        tallest = max(rows.stop - rows.start for rows in self.down)
+        room = np.zeros((tallest, width, bands), self.survey.dtype) if into is None else into
         for rows in self.down:
-            estimate = (
-                np.zeros((rows.stop - rows.start, width, bands), self.survey.dtype) if into is None else into[rows]
-            )
+            estimate = room[: rows.stop - rows.start] if into is None else room[rows]
+            if rows.start:
+                estimate[:] = 0
             estimate[: len(overlap)] = overlap
             for columns in self.across:
                 if solution := next(solutions):

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import solve
+from scipy.linalg import cho_factor, cho_solve
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
@@ -99,7 +99,7 @@ def _ridges(features: np.ndarray, columns: slice, targets: np.ndarray, partition
 
         def fit(sums: np.ndarray) -> list[np.ndarray]:
             gram, cross = np.hsplit(sums, [width + 1])
-            return [solve(gram + p * np.eye(width + 1), cross, assume_a="pos").astype(np.float32) for p in PENALTIES]
+            return [_solve_ridge(gram, penalty, cross) for penalty in PENALTIES]
 
         for way in range(len(partitions)):
             each = [(rows, moments(rows)) for its_way, rows in parts if its_way == way]
@@ -110,6 +110,14 @@ def _ridges(features: np.ndarray, columns: slice, targets: np.ndarray, partition
     scaled = np.stack(weights)
     scaled[:, :-1] *= width**-0.5
     return _Ridges(columns, scaled, held_out)
+
+
+def _solve_ridge(gram: np.ndarray, penalty: float, cross: np.ndarray) -> np.ndarray:
+    """By Cholesky's factor, in place. SciPy's `solve` takes over twice as long, with its copies and checks."""
+    penalised = gram.T.copy("F")
+    penalised[np.diag_indices(len(gram))] += penalty
+    factor = cho_factor(penalised, overwrite_a=True, check_finite=False)
+    return cho_solve(factor, cross, check_finite=False).astype(np.float32)
 
 
 def _blend(candidates: np.ndarray, y: np.ndarray) -> np.ndarray:
