@@ -83,9 +83,9 @@ def test_tiles_survive_a_killed_worker(client, go_remote, make_scene):
     local = mvmiss.complete(given, tile=96).values
     go_remote()
     strips = Job(wrap(given, None), find_method("auto"), tile=96).strips()
-    parts = [next(strips)[1]]
+    parts = [next(strips)[1].copy()]
     os.kill(next(iter(client.run(os.getpid).values())), signal.SIGKILL)
-    parts += [values for _, values, _ in strips]
+    parts += [values.copy() for _, values, _ in strips]
     assert np.linalg.norm(np.vstack(parts) - local) < 0.2 * np.linalg.norm(local - truth)
 
 
