@@ -25,6 +25,7 @@ from mvmiss.views.data.samples import Samples, prepare
 from mvmiss.views.data.splits import Fold, given_fold, make_folds, view_sets
 from mvmiss.views.estimator.classifier import MissingViewClassifier
 from mvmiss.views.estimator.feature_sets import describe
+from mvmiss.views.metrics import f1_of_counts, weighted_f1
 from mvmiss.views.paper.training import Recipe
 from mvmiss.views.retrieval import ByView, retrieve
 
@@ -97,8 +98,8 @@ class Trial:
             raise InputError(f"{listing(setting.values())} must give each query a score per class, from visible views.")
         y, (test, validation) = self.samples.y, np.split(scores, [len(self.fold.test)])
         marks = {
-            "weighted F1": _f1_of_scores(y[self.fold.test], test),
-            "validation F1": _f1_of_scores(y[self.fold.validation], validation),
+            "weighted F1": weighted_f1(y[self.fold.test], test),
+            "validation F1": weighted_f1(y[self.fold.validation], validation),
             "answer": test.argmax(1),
             "confidence": test.max(1),
             "sample": self.fold.test,
@@ -248,27 +249,18 @@ def answers(rows: pd.DataFrame, samples: Samples) -> pd.DataFrame:
     return single.assign(group=samples.groups[single["sample"]], truth=truth, right=single.answer == truth)
 
 
-def _f1_of_confusion(cells: np.ndarray) -> float:
-    """The weighted F1 of a flattened matrix of true × predicted classes."""
-    matrix = cells.reshape(math.isqrt(len(cells)), -1)
-    true, predicted = matrix.sum(1), matrix.sum(0)
-    return float((true * 2 * matrix.diagonal() / (true + predicted).clip(1)).sum() / true.sum())
-
-
-def _f1_of_scores(y: np.ndarray, scores: np.ndarray) -> float:
-    """A study scores thousands of settings, on which scikit-learn's checks of its input would take seconds."""
-    count = scores.shape[1]
-    return _f1_of_confusion(np.bincount(y * count + scores.argmax(1), minlength=count**2))
-
-
 def pooled_f1(rows: pd.DataFrame, samples: Samples, by: Sequence[str]) -> pd.DataFrame:
     """Weighted F1 over the test samples of all folds, with its `jackknife` over their groups."""
     count = len(samples.classes)
 
+    def f1(confusion: np.ndarray) -> float:
+        matrix = confusion.reshape(count, count)
+        return f1_of_counts(matrix.sum(1), matrix.sum(0), matrix.diagonal())
+
     table = {}
     for key, given in answers(rows[[*by, "sample", "answer", "confidence"]], samples).groupby(list(by), sort=False):
         cells = sparse.eye_array(count**2, format="csr")[given.truth * count + given.answer]
-        table[key] = jackknife(_f1_of_confusion, cells, given.group)
+        table[key] = jackknife(f1, cells, given.group)
     return pd.DataFrame(table).T.rename_axis(list(by)).reset_index()
 
 

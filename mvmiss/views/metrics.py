@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import stats
-from sklearn.metrics import f1_score
 
 _RESAMPLES = 400
 
@@ -16,9 +15,16 @@ def average_precision(hits: np.ndarray, k: int) -> np.ndarray:
     return (precisions * hits).sum(1) / hits.sum(1).clip(1)
 
 
+def f1_of_counts(true: np.ndarray, given: np.ndarray, right: np.ndarray) -> float:
+    """The F1 of each class, weighted by its size, as in the authors' code. Each argument has a count per class."""
+    return float((true * 2 * right / (true + given).clip(1)).sum() / true.sum())
+
+
 def weighted_f1(y: np.ndarray, scores: np.ndarray) -> float:
-    """The F1 of each class, weighted by its size, as in the authors' code."""
-    return float(f1_score(y, scores.argmax(1), average="weighted", zero_division=0))
+    """A study scores thousands of settings, on which scikit-learn's checks of its input would take seconds."""
+    answers, classes = scores.argmax(1), scores.shape[1]
+    true, given, right = (np.bincount(of, minlength=classes) for of in (y, answers, y[y == answers]))
+    return f1_of_counts(true, given, right)
 
 
 def f1_with_interval(y: np.ndarray, answers: np.ndarray, groups: np.ndarray) -> tuple[float, float, float]:
@@ -36,7 +42,7 @@ def f1_with_interval(y: np.ndarray, answers: np.ndarray, groups: np.ndarray) -> 
             np.bincount(of + 1, w, classes)
             for of, w in ((y, weights), (answers, weights), (y, weights * (y == answers)))
         )
-        return float(true @ (2 * right / (true + given).clip(1)) / true.sum())
+        return f1_of_counts(true, given, right)
 
     count = groups.max() + 1
     resampled = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), _RESAMPLES)
