@@ -30,7 +30,7 @@ READY := .venv/ready
 endif
 PY = "$(PYTHON)"
 
-.PHONY: reproduce measured test lab notebooks benchmark
+.PHONY: reproduce measured test test-library test-notebooks lab notebooks benchmark
 
 reproduce: $(READY)
 	@$(PY) -m mvmiss reproduce
@@ -43,8 +43,13 @@ test: $(READY)
 	$(PY) -m ruff check .
 	$(PY) -m ruff format --check .
 	$(PY) -m mypy
+	@$(MAKE) --no-print-directory --jobs=2 PYTHON=$(PY) test-library test-notebooks
+
+# Side by side, as each spends much of its time on one core.
+test-library: $(READY)
 	$(PY) -m pytest -q --doctest-modules
-	$(PY) -m pytest -q --nbval --nbval-current-env notebooks
+test-notebooks: $(READY)
+	OMP_NUM_THREADS=1 $(PY) -m pytest -q --nbval --nbval-current-env notebooks
 
 # Renews the outputs that the notebooks are committed with.
 notebooks: $(READY)

@@ -32,6 +32,8 @@ class Plan:
     pages: list[Page]
     facts: dict[str, Any]
     """What the report says of the run."""
+    environment: dict[str, str]
+    """Further variables for the notebooks' kernels."""
 
 
 def numbered(folder: Path) -> list[Path]:
@@ -55,9 +57,10 @@ def make_plan(profile: str, paths: dict[str, str], overrides: str) -> Plan:
     values = defaults | given
 
     facts = {"profile": profile, "set": " ".join(settings), "seed": values["seed"]}
-    contents = {}
+    contents: dict[str, str] = {}
+    environment: dict[str, str] = {}
     if "views" in values["studies"]:
-        contents["data"] = _check_views(values, facts)
+        contents["data"], environment = _check_views(values, facts)
     if "cubes" in values["studies"]:
         contents["scene"] = _check_scene(values, facts)
 
@@ -74,7 +77,7 @@ def make_plan(profile: str, paths: dict[str, str], overrides: str) -> Plan:
             pages.append(
                 Page(notebook, parameters, fingerprint(shared, cells, parameters, inputs), reads_earlier_tables)
             )
-    return Plan(_folder(values, facts), pages, facts)
+    return Plan(_folder(values, facts), pages, facts, environment)
 
 
 def _is_wanted(own: dict[str, Any], values: dict[str, Any]) -> bool:
@@ -86,26 +89,24 @@ def _is_wanted(own: dict[str, Any], values: dict[str, Any]) -> bool:
     return all(study in values["studies"] for name, study in (("data", "views"), ("scene", "cubes")) if name in own)
 
 
-def _check_views(values: dict[str, Any], facts: dict[str, Any]) -> str:
-    """Load the data and the weights, add them to the `facts`, and return their fingerprint."""
+def _check_views(values: dict[str, Any], facts: dict[str, Any]) -> tuple[str, dict[str, str]]:
+    """Load the data and the weights, and add them to the `facts`. Return their fingerprint and the digests."""
     from mvmiss.datasets.airound_cvbrct import AIROUND, CV_BRCT
     from mvmiss.study.views import load_study
-    from mvmiss.views.backbones import Backbone
+    from mvmiss.views.backbones import Backbone, hand_down
     from mvmiss.views.estimator.feature_sets import SETTINGS
 
     study = load_study(*(values[name] for name in ("data", "seed", "folds", "image_size", "chip_step", "bands")))
     dataset, towers = study.dataset, values["retrieval"]["backbone"]
     ours = [name for name, _ in SETTINGS[values["features"]].layers]
-    weights = [
-        Backbone(name, study.size).content_key
-        for name in dict.fromkeys([*values["backbones"], *values["frozen_backbones"], towers, *ours])
-    ]
+    names = dict.fromkeys([*values["backbones"], *values["frozen_backbones"], towers, *ours])
+    weights = hand_down(Backbone(name, study.size) for name in names)
     tuned = "fine-tuned" if values["training"]["finetune"] else "frozen, in place of the paper's fine-tuned ones"
     facts["views"] = dataset.name
     facts["papers_views"] = dataset.name in (AIROUND.name, CV_BRCT.name)
     facts["networks"] = f"{', '.join(values['backbones'])} at {study.size} pixels ({tuned}); retrieval with {towers}"
     listed = dataset.notes, dataset.y.to_json(), dataset.paths.isna().to_json()
-    return fingerprint(study.samples, study.folds, listed, weights)
+    return fingerprint(study.samples, study.folds, listed, weights), weights
 
 
 def _check_scene(values: dict[str, Any], facts: dict[str, Any]) -> str:

@@ -4,8 +4,7 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from typing import Any
 from mvmiss.base import cache
 from mvmiss.base.errors import InputError
 from mvmiss.base.files import write_text
-from mvmiss.base.parallel import has_cluster, run_all
+from mvmiss.base.parallel import has_cluster, in_threads
 from mvmiss.reporting import pages
 from mvmiss.reporting.plan import Page, Plan
 
@@ -30,7 +29,7 @@ def reproduce(plan: Plan, say: Callable[[str], None]) -> Path:
     quick = [page for page in stale if cache.is_noted(page.key) and not page.reads_earlier_tables]
     if len(quick) > 1 and not has_cluster():
         say(f"Running {', '.join(page.notebook.stem for page in quick)} from the cache")
-        list(run_all((partial(_make, page, plan) for page in reversed(quick)), processes=True))
+        in_threads(partial(_make, page, plan) for page in reversed(quick))
     for page in stale:
         if not _is_current(folder, page):
             say(f"Running {page.notebook.stem}")
@@ -42,7 +41,7 @@ def reproduce(plan: Plan, say: Callable[[str], None]) -> Path:
 
 def _make(page: Page, plan: Plan) -> None:
     try:
-        notebook = execute(page.notebook, page.parameters, plan.folder)
+        notebook = execute(page.notebook, page.parameters, plan.folder, plan.environment)
     except BaseException:
         _remove(plan.folder, page)
         raise
@@ -68,36 +67,35 @@ def _remove(folder: Path, page: Page) -> None:
         path.unlink(missing_ok=True)
 
 
-def execute(notebook: Path, parameters: dict[str, Any], folder: Path) -> Any:
-    """Run a notebook in a kernel of its own, which writes its tables and figures to `folder`."""
+def execute(notebook: Path, parameters: dict[str, Any], folder: Path, environment: Mapping[str, str] = {}) -> Any:
+    """Run a notebook in a kernel of its own, which writes its tables and figures to `folder`.
+
+    This process keeps its own directory and environment, so several threads can each run a notebook.
+    """
     import papermill
+    from jupyter_client.manager import AsyncKernelManager
     from traitlets.config import Config
+
+    variables = {**os.environ, **environment, "MVMISS_REPORT": str(folder.absolute())}
+
+    class KernelBesideNotebook(AsyncKernelManager):
+        async def start_kernel(self, **options: Any) -> None:
+            await super().start_kernel(**options, cwd=notebook.parent, env=variables)
 
     # A socket's path may have only about a hundred characters, which a long TMPDIR would use up.
     short = "/tmp" if os.access("/tmp", os.W_OK) else None
-    with tempfile.TemporaryDirectory(dir=short) as sockets, _writing_to(folder):
+    with tempfile.TemporaryDirectory(dir=short) as sockets:
         transport = {"transport": "ipc", "ip": f"{sockets}/kernel"} if os.name == "posix" else {}  # opens no port
         try:
             return papermill.execute_notebook(
                 notebook.absolute(),
                 None,
                 parameters,
-                cwd=notebook.parent,
                 progress_bar=sys.stderr.isatty(),
                 shutdown_kernel="immediate",
                 extra_arguments=[f"--IPKernelApp.code_to_run={_STARTUP}"],
+                kernel_manager_class=KernelBesideNotebook,
                 config=Config(KernelManager=transport),
             )
         except papermill.PapermillExecutionError as error:
             raise InputError(f"{notebook} failed in cell {error.exec_count}. {error.ename}: {error.evalue}") from error
-
-
-@contextmanager
-def _writing_to(folder: Path) -> Iterator[None]:
-    before = os.environ.pop("MVMISS_REPORT", None)
-    os.environ["MVMISS_REPORT"] = str(folder.absolute())
-    try:
-        yield
-    finally:
-        del os.environ["MVMISS_REPORT"]
-        os.environ.update({"MVMISS_REPORT": before} if before else {})

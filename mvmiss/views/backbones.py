@@ -3,7 +3,9 @@
 import errno
 import functools
 import hashlib
-from collections.abc import Sequence
+import json
+import os
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +17,7 @@ from mvmiss.base.errors import InputError, memory_errors
 
 SWAV = "swav_resnet50"
 SWAV_URL = "https://dl.fbaipublicfiles.com/deepcluster/swav_800ep_pretrain.pth.tar"
+_HANDED_DOWN = "MVMISS_DIGESTS"
 
 
 class Backbone(NamedTuple):
@@ -118,9 +121,16 @@ def digest(name: str, size: int) -> str:
 
     A table of positions is left out: timm resamples it to the image size, which rounds differently between processors.
     """
+    if known := json.loads(os.environ.get(_HANDED_DOWN, "{}")).get(f"{name} at {size}"):
+        return known
     tensors = [tensor for key, tensor in frozen(name, size).state_dict().items() if "pos_embed" not in key]
     digests = [hashlib.sha256(t.cpu().contiguous().numpy()).digest() for t in tensors if t.is_floating_point()]
     return hashlib.sha256(b"".join(sorted(digests))).hexdigest()
+
+
+def hand_down(loaded: Iterable[Backbone]) -> dict[str, str]:
+    """The environment in which a child process knows these digests, and so finds cached results without the weights."""
+    return {_HANDED_DOWN: json.dumps({f"{name} at {size}": digest(name, size) for name, size in loaded})}
 
 
 def _has_fixed_size(architecture: str) -> bool:

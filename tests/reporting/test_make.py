@@ -5,15 +5,19 @@ import re
 import shutil
 import subprocess
 import sys
+from functools import partial
+from pathlib import Path
 
 import nbformat
 import numpy as np
 import pytest
 
 from mvmiss.base.files import bundled
+from mvmiss.base.parallel import in_threads
 from mvmiss.reporting import plan, profiles
 from mvmiss.reporting.runner import execute
 from mvmiss.study.parameters import RULES, check_parameters
+from mvmiss.views.backbones import Backbone, digest, hand_down
 
 NOTEBOOKS = bundled() / "notebooks"
 NUMBERED = sorted(NOTEBOOKS.glob("0*.ipynb"))
@@ -71,6 +75,28 @@ def test_a_run_on_awkward_data_rebuilds_only_what_changed_and_fails_cleanly(proj
     assert "Running 01" not in second.stderr
     assert [path.name for path in folder.glob("*.html")] == ["01_data.html"]
     assert not list(folder.glob("tables/02-*"))
+
+
+def test_notebooks_run_side_by_side_each_in_its_own_folders_and_know_the_digests(tmp_path):
+    backbone = Backbone("resnet18.a1_in1k@3", 32)
+    code = (
+        "import os, sys\nfrom mvmiss.views.backbones import digest\n"
+        f"print(os.getcwd(), os.environ['MVMISS_REPORT'], digest{tuple(backbone)}, 'timm' in sys.modules)"
+    )
+    notebook = nbformat.read(NUMBERED[0], 4)
+    notebook.cells = [nbformat.v4.new_code_cell(code)]
+    folders = [tmp_path / "one", tmp_path / "two"]
+    for folder in folders:
+        folder.mkdir()
+        nbformat.write(notebook, folder / "n.ipynb")
+    before = Path.cwd(), os.environ.get("MVMISS_REPORT")
+    known = hand_down([backbone])
+
+    ran = in_threads(partial(execute, folder / "n.ipynb", {}, folder / "report", known) for folder in folders)
+
+    for folder, done in zip(folders, ran, strict=True):
+        assert done.cells[0].outputs[-1].text == f"{folder} {folder / 'report'} {digest(*backbone)} False\n"
+    assert (Path.cwd(), os.environ.get("MVMISS_REPORT")) == before
 
 
 @pytest.mark.parametrize(
