@@ -79,7 +79,7 @@ def execute(notebook: Path, parameters: dict[str, Any], folder: Path, environmen
     variables = {**os.environ, **environment, "MVMISS_REPORT": str(folder.absolute())}
 
     class KernelBesideNotebook(AsyncKernelManager):
-        async def start_kernel(self, **options: Any) -> None:
+        async def start_kernel(self, **options: Any) -> None:  # type: ignore[override]
             await super().start_kernel(**options, cwd=notebook.parent, env=variables)
 
     # A socket's path may have only about a hundred characters, which a long TMPDIR would use up.

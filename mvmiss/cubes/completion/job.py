@@ -164,7 +164,7 @@ class Job:
 
     def _merge(self, rows: slice, estimate: np.ndarray) -> np.ndarray:
         """Put back the measurements, and the gaps that are to stay. Return where the estimate remains."""
-        values = measurements(self.source, rows)
+        values = measurements(self.source, rows, to_read=True)
         filled = np.isnan(values)
         missing = np.count_nonzero(filled)
         filled[self.border[rows]] = False

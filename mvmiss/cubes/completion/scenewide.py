@@ -85,12 +85,13 @@ class Scenewide:
         if not (cell := mosaic_filter.cell_of(self.survey.sample, (height, width))):
             return None
         columns = np.r_[tuple(mosaic_filter.windows(width, cell[1]))]
-        samples = [measurements(self.source, rows)[:, columns] for rows in mosaic_filter.windows(height, cell[0])]
+        strips = (measurements(self.source, rows, to_read=True) for rows in mosaic_filter.windows(height, cell[0]))
+        samples = [strip[:, columns] for strip in strips]
         return MosaicFilter.fit(self.units.scaled(np.vstack(samples).take(self.bands, 2)), cell, self.seed)
 
     def _tiles(self, row: int, across: list[slice]) -> Iterator[Tile]:
         rows = self.down[row]
-        strip = measurements(self.source, rows)
+        strip = measurements(self.source, rows, to_read=True)
         guides = [guide.tiles(rows, across) for guide in self.guides]
         for columns, *own_guides in zip(across, *guides, strict=True):
             cube = strip[:, columns] if len(self.bands) == strip.shape[2] else strip[:, columns].take(self.bands, 2)

@@ -40,7 +40,7 @@ class Survey:
         self._lone_pixels = self._zeros = self._in_sample = 0
         self._is_grey = bands <= 3
         for rows in source.strips():
-            self._add(rows, measurements(source, rows))
+            self._add(rows, measurements(source, rows, to_read=True))
         self.counts = self.tile_counts.sum((0, 1))
         self.dtype = self.sample.dtype
 

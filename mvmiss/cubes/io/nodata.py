@@ -42,20 +42,27 @@ def declare(source: Source, nodata: NoData) -> None:
             raise _undeclared(source, value, _shown(value))
 
 
-def measurements(source: Source, rows: slice) -> np.ndarray:
-    """A fresh array of those rows, in a float type that holds the stored values exactly, with NaN where missing."""
+def measurements(source: Source, rows: slice, *, to_read: bool = False) -> np.ndarray:
+    """A fresh array of those rows, in a float type that holds the stored values exactly, with NaN where missing.
+
+    If it is only `to_read`, it may be a read-only view of the source's own array.
+    """
     stored = source.read(rows)
     if stored.dtype.kind not in "biuf":
         raise InputError(f"{source.name} holds values of type {stored.dtype}, but a cube needs real numbers.")
-    values = np.array(np.ma.getdata(stored), np.result_type(stored.dtype, np.float32), order="C")
+    markers = [marker for marker in source.nodata if not np.isnan(marker)]
+    has_only_nan = source.fill_spectrum is None and not np.ma.is_masked(stored) and not markers
+    convert = np.asarray if to_read and has_only_nan else np.array
+    values = convert(np.ma.getdata(stored), np.result_type(stored.dtype, np.float32), order="C").view()
     if source.fill_spectrum is not None:
         values[(values == source.fill_spectrum).all(2)] = np.nan
     if np.ma.is_masked(stored):
         values[np.ma.getmaskarray(stored)] = np.nan
-    if markers := [marker for marker in source.nodata if not np.isnan(marker)]:
+    if markers:
         values[is_marker(values, markers)] = np.nan
     if np.isinf(values).any():
         raise InputError(f"{source.name} holds infinities. If they mark missing entries, pass --nodata inf or -inf.")
+    values.flags.writeable = not to_read
     return values
 
 

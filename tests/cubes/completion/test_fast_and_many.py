@@ -106,3 +106,14 @@ def test_a_pattern_that_matches_one_file_also_writes_into_the_folder(scenes, com
 def test_colliding_names_are_refused_before_any_work(arguments, cause, scenes, command):
     assert cause in command("complete", *arguments)[0]
     assert sorted(path.name for path in scenes.iterdir()) == ["a.npy", "b c.npy"]
+
+
+@pytest.mark.parametrize(("fast", "nodata"), [(False, None), (True, None), (True, -1.0)])
+def test_the_callers_array_is_neither_changed_nor_locked_nor_shared(fast, nodata, make_scene):
+    given = make_scene()
+    given[::3, ::2, ::2] = np.nan if nodata is None else nodata
+    before = given.copy()
+    full = mvmiss.complete(given, fast=fast, nodata=nodata)
+    np.testing.assert_array_equal(given, before)
+    assert given.flags.writeable
+    assert not np.shares_memory(full.values, given)

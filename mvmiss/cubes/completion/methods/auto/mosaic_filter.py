@@ -50,6 +50,7 @@ class MosaicFilter:
     pattern: np.ndarray
     """A cell's rows × columns × bands, for a cell at the scene's corner."""
     weights: Tensor
+    """A cell's entries × its measurements × cells down × cells across."""
     bias: Tensor
 
     @classmethod
@@ -74,7 +75,8 @@ class MosaicFilter:
         gram = (x.T @ x).double()
         gram.diagonal().add_(RIDGE * gram.diagonal().mean() + 1e-20)
         weights = torch.linalg.solve(gram, (x.T @ y.sub_(y_mean)).double()).float()
-        return cls(pattern, weights, y_mean - x_mean @ weights)
+        kernels = weights.T.unflatten(1, (-1, 2 * down + 1, 2 * across + 1))
+        return cls(pattern, kernels.contiguous(memory_format=torch.channels_last), y_mean - x_mean @ weights)
 
     def apply(self, cube: np.ndarray, corner: tuple[int, int]) -> Solution:
         """To a tile that starts at this row and column of the scene."""
@@ -90,9 +92,9 @@ class MosaicFilter:
         if (lacking := planes.isnan()).any():
             planes = planes.where(~lacking, spread(planes.nan_to_num(0), (~lacking).float(), 0.5))
         down, across = _reach(self.pattern)
-        padded = functional.pad(planes, (across, across, down, down), "replicate").permute(1, 2, 0)
-        cells = torch.addmm(self.bias, _around(padded, self.pattern).flatten(2).flatten(0, 1), self.weights)
-        whole = cells.view(*grid, *cell, bands).transpose(1, 2).reshape(grid[0] * cell[0], -1, bands)
+        padded = functional.pad(planes, (across, across, down, down), "replicate")
+        cells = functional.conv2d(padded[None], self.weights, self.bias)[0].permute(1, 2, 0)
+        whole = cells.reshape(*grid, *cell, bands).transpose(1, 2).reshape(grid[0] * cell[0], -1, bands)
         return Solution(whole[top : top + height, left : left + width].numpy())
 
 
