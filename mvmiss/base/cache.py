@@ -172,8 +172,12 @@ def is_noted(key: str) -> bool:
     return _load(key) is not None
 
 
+def location() -> Path:
+    return as_path(os.environ.get("MVMISS_CACHE") or platformdirs.user_cache_dir("mvmiss")).absolute()
+
+
 def _path(key: str) -> Path:
-    return as_path(os.environ.get("MVMISS_CACHE") or platformdirs.user_cache_dir("mvmiss")) / key[:2] / key
+    return location() / key[:2] / key
 
 
 def _load(key: str) -> Any:

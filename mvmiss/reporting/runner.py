@@ -5,6 +5,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from mvmiss.reporting import pages
 from mvmiss.reporting.plan import Page, Plan
 
 _STARTUP = "import mvmiss.base.startup as _startup; _startup.collect_garbage_rarely()"
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
 
 def reproduce(plan: Plan, say: Callable[[str], None]) -> Path:
@@ -29,7 +31,8 @@ def reproduce(plan: Plan, say: Callable[[str], None]) -> Path:
     quick = [page for page in stale if cache.is_noted(page.key) and not page.reads_earlier_tables]
     if len(quick) > 1 and not has_cluster():
         say(f"Running {', '.join(page.notebook.stem for page in quick)} from the cache")
-        in_threads(partial(_make, page, plan) for page in reversed(quick))
+        on_one_core = replace(plan, environment=plan.environment | _ONE_THREAD)
+        in_threads(partial(_make, page, on_one_core) for page in reversed(quick))
     for page in stale:
         if not _is_current(folder, page):
             say(f"Running {page.notebook.stem}")
@@ -76,7 +79,8 @@ def execute(notebook: Path, parameters: dict[str, Any], folder: Path, environmen
     from jupyter_client.manager import AsyncKernelManager
     from traitlets.config import Config
 
-    variables = {**os.environ, **environment, "MVMISS_REPORT": str(folder.absolute())}
+    folders = {"MVMISS_REPORT": str(folder.absolute()), "MVMISS_CACHE": str(cache.location())}
+    variables = {**os.environ, **environment, **folders}
 
     class KernelBesideNotebook(AsyncKernelManager):
         async def start_kernel(self, **options: Any) -> None:  # type: ignore[override]

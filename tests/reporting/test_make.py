@@ -77,10 +77,13 @@ def test_a_run_on_awkward_data_rebuilds_only_what_changed_and_fails_cleanly(proj
     assert not list(folder.glob("tables/02-*"))
 
 
-def test_notebooks_run_side_by_side_each_in_its_own_folders_and_know_the_digests(tmp_path):
+def test_notebooks_run_side_by_side_with_the_callers_cache_and_digests(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MVMISS_CACHE", "relative")
     backbone = Backbone("resnet18.a1_in1k@3", 32)
     code = (
-        "import os, sys\nfrom mvmiss.views.backbones import digest\n"
+        "import os, sys\nfrom mvmiss.views.backbones import digest\nfrom mvmiss.base import cache\n"
+        "assert cache.location().parent == cache.Path.cwd().parent\n"
         f"print(os.getcwd(), os.environ['MVMISS_REPORT'], digest{tuple(backbone)}, 'timm' in sys.modules)"
     )
     notebook = nbformat.read(NUMBERED[0], 4)
