@@ -45,11 +45,12 @@ test: $(READY)
 	$(PY) -m mypy
 	@$(MAKE) --no-print-directory --jobs=2 PYTHON=$(PY) test-library test-notebooks
 
-# Side by side, as each spends much of its time on one core.
+# Most tests are too small for threads, so processes share out the cores.
+ONE_THREAD = OMP_NUM_THREADS=1 MKL_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 test-library: $(READY)
-	$(PY) -m pytest -q --doctest-modules
+	$(ONE_THREAD) $(PY) -m pytest -q --doctest-modules --numprocesses=2 --dist=worksteal
 test-notebooks: $(READY)
-	OMP_NUM_THREADS=1 $(PY) -m pytest -q --nbval --nbval-current-env notebooks
+	$(ONE_THREAD) $(PY) -m pytest -q --nbval --nbval-current-env notebooks
 
 # Renews the outputs that the notebooks are committed with.
 notebooks: $(READY)

@@ -50,9 +50,9 @@ def _is_method(entry: Any) -> bool:
 
 
 def _is_backbone(name: Any) -> bool:
-    from mvmiss.views.backbones import check_name
+    from mvmiss.views.backbones import check_name, is_handed_down
 
-    return isinstance(name, str) and bool(check_name(name))
+    return isinstance(name, str) and (is_handed_down(name) or bool(check_name(name)))
 
 
 _PATH = optional(Rule("a path", lambda value: isinstance(value, str | PathLike)))

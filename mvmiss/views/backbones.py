@@ -133,6 +133,11 @@ def hand_down(loaded: Iterable[Backbone]) -> dict[str, str]:
     return {_HANDED_DOWN: json.dumps({f"{name} at {size}": digest(name, size) for name, size in loaded})}
 
 
+def is_handed_down(name: str) -> bool:
+    """Whether a parent process has loaded this backbone. Asking timm instead costs seconds of imports."""
+    return any(key.startswith(f"{name} at ") for key in json.loads(os.environ.get(_HANDED_DOWN, "{}")))
+
+
 def _has_fixed_size(architecture: str) -> bool:
     import timm
 

@@ -24,7 +24,7 @@ from mvmiss.study.cubes import named_methods, recover, with_gaps
 from mvmiss.views.data.samples import prepare
 from mvmiss.views.features import FINAL, RESNET, embed
 
-pytestmark = pytest.mark.filterwarnings("error:The workers have other code")
+pytestmark = [pytest.mark.filterwarnings("error:The workers have other code"), pytest.mark.usefixtures("two_threads")]
 
 
 @pytest.fixture(scope="module")

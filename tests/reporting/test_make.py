@@ -83,6 +83,8 @@ def test_notebooks_run_side_by_side_with_the_callers_cache_and_digests(tmp_path,
     backbone = Backbone("resnet18.a1_in1k@3", 32)
     code = (
         "import os, sys\nfrom mvmiss.views.backbones import digest\nfrom mvmiss.base import cache\n"
+        "from mvmiss.study.parameters import check_parameters\n"
+        f"check_parameters({{'backbones': [{backbone.name!r}]}})\n"
         "assert cache.location().parent == cache.Path.cwd().parent\n"
         f"print(os.getcwd(), os.environ['MVMISS_REPORT'], digest{tuple(backbone)}, 'timm' in sys.modules)"
     )

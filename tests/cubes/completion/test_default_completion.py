@@ -8,6 +8,8 @@ from mvmiss.cubes.masks import at_random, hide
 from mvmiss.cubes.metrics import relative_error
 from mvmiss.datasets.indian_pines import load_indian_pines
 
+pytestmark = pytest.mark.usefixtures("two_threads")
+
 
 def test_indian_pines_at_four_percent():
     truth = load_indian_pines().cube

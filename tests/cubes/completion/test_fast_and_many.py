@@ -9,7 +9,7 @@ from mvmiss.cubes.completion.methods.auto.subspace import principal_axes, standa
 from mvmiss.cubes.masks import hide
 from mvmiss.cubes.metrics import relative_error
 
-pytestmark = pytest.mark.filterwarnings("ignore:'auto' stopped")
+pytestmark = [pytest.mark.filterwarnings("ignore:'auto' stopped"), pytest.mark.usefixtures("two_threads")]
 
 
 @pytest.mark.parametrize("tile", [None, 96])

@@ -12,7 +12,7 @@ from mvmiss.cubes.masks import at_random, hide
 from mvmiss.datasets.indian_pines import load_indian_pines
 from mvmiss.study import gap_peers
 
-pytestmark = pytest.mark.filterwarnings("ignore:'auto' stopped")
+pytestmark = [pytest.mark.filterwarnings("ignore:'auto' stopped"), pytest.mark.usefixtures("two_threads")]
 
 
 @pytest.fixture(scope="module")
