@@ -30,7 +30,7 @@ READY := .venv/ready
 endif
 PY = "$(PYTHON)"
 
-.PHONY: reproduce measured test test-library test-notebooks lab notebooks benchmark
+.PHONY: reproduce measured test test-types test-library test-notebooks lab notebooks benchmark
 
 reproduce: $(READY)
 	@$(PY) -m mvmiss reproduce
@@ -42,15 +42,17 @@ lab: $(READY)
 test: $(READY)
 	$(PY) -m ruff check .
 	$(PY) -m ruff format --check .
+	@$(MAKE) --no-print-directory --jobs=3 PYTHON=$(PY) test-types test-library test-notebooks
+
+test-types: $(READY)
 	$(PY) -m mypy
-	@$(MAKE) --no-print-directory --jobs=2 PYTHON=$(PY) test-library test-notebooks
 
 # Most tests are too small for threads, so processes share out the cores.
 ONE_THREAD = OMP_NUM_THREADS=1 MKL_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 test-library: $(READY)
 	$(ONE_THREAD) $(PY) -m pytest -q --doctest-modules --numprocesses=2 --dist=worksteal
 test-notebooks: $(READY)
-	$(ONE_THREAD) $(PY) -m pytest -q --nbval --nbval-current-env notebooks
+	$(ONE_THREAD) LOKY_MAX_CPU_COUNT=1 $(PY) -m pytest -q --nbval --nbval-current-env notebooks
 
 # Renews the outputs that the notebooks are committed with.
 notebooks: $(READY)

@@ -152,10 +152,12 @@ def test_a_readers_own_scene_method_and_classifier_reach_every_table(tmp_path, m
         "fills": [0.3],
         "table_fills": [0.3],
     }
+    briefly_trained = "from mvmiss.cubes.classification import cnn\ncnn.STEPS = 20"
     for path in NUMBERED[6:]:
         notebook = nbformat.read(path, 4)
         for cell in notebook.cells:
             cell.source = re.sub(r"(?m)^# (own_|from sklearn)", r"\1", cell.source)
+        notebook.cells.insert(1, nbformat.v4.new_code_cell(briefly_trained))
         nbformat.write(notebook, tmp_path / path.name)
         own = {
             name: value
