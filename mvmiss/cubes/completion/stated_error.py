@@ -36,7 +36,9 @@ class ErrorTally:
         self.concentration += float(np.square(squares).sum())
         self.uncovered += int(filled_bands[np.isnan(variance)].sum())
         self.covered += int(filled_bands[~np.isnan(variance)].sum())
-        self.energy += float(np.nansum(np.square(values / self.unit), dtype=float))
+        energies = values / self.unit
+        np.square(energies, out=energies)
+        self.energy += float(np.fmax(energies, 0, out=energies).sum(dtype=float))  # which leaves out NaN
 
     def state(self, report: Report, border: np.ndarray, dtype: np.dtype) -> None:
         self.variance[border] = np.nan

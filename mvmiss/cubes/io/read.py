@@ -213,10 +213,13 @@ def open_plane(path: Path, variable: str | None, colour: bool = False, indices: 
 def _spread_frame(frame: Source, mosaic: Mosaic | str) -> Source:
     """Each pixel of a raw frame in the band that its filter passes."""
     pattern = mosaic if isinstance(mosaic, Mosaic) else Mosaic.parse(str(mosaic))
-    plane = frame.read(EVERYTHING)[..., :1]
+    stored = frame.read(EVERYTHING)[..., :1]
+    plane = np.ma.filled(stored.astype(np.result_type(stored.dtype, np.float32)), np.nan)
     band = pattern.band_map(plane.shape[:2])
 
     def read(rows: slice) -> np.ndarray:
-        return np.ma.array(plane[rows].repeat(pattern.bands, 2), mask=band[rows, :, None] != np.arange(pattern.bands))
+        strip = np.full((*band[rows].shape, pattern.bands), np.nan, plane.dtype)
+        np.put_along_axis(strip, band[rows, :, None], plane[rows], 2)
+        return strip
 
     return replace(frame, shape=(*band.shape, pattern.bands), read=read, metadata=frame.metadata.place(), filled=None)
