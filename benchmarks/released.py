@@ -1,5 +1,6 @@
 """Users' jobs against the first release: each from a fresh process with an empty cache. It needs the git history."""
 
+import os
 import subprocess
 import sys
 import tarfile
@@ -39,6 +40,8 @@ def run(scratch: Path) -> Iterator[Row]:
 
     def seconds(code: Path, *words: object) -> float:
         empty_cache(scratch)
+        output.unlink(missing_ok=True)  # so that neither side pays for replacing or flushing the other's file
+        os.sync()
         return command(*_python(code), "-c", "from mvmiss.cli import main; main()", *words)["seconds"]
 
     scene, times, errors = inputs.Farmland(580), [], []
@@ -52,7 +55,7 @@ def run(scratch: Path) -> Iterator[Row]:
     if inputs.DATA:
         sets["fit `cities`"] = inputs.DATA / "views" / "cities"
         frame = next((inputs.DATA / "cubes" / "ximea_mosaic").glob("*.png"))
-        words = "complete", frame, "--mosaic", "5x5", "--offset", "3,0", "-o", scratch / "frame.tif"
+        words = "complete", frame, "--mosaic", "5x5", "--offset", "3,0", "-o", output
         before = seconds(old, *words)
         yield _row("demosaic the Ximea frame", before, seconds(new, *words))
         yield _row("the same with `--fast`", before, seconds(new, *words, "--fast"))
