@@ -121,7 +121,7 @@ class Cube:
             )
         values = as_array(self.values)
         if np.ma.isMaskedArray(values):
-            values = np.ma.filled(values.astype(np.result_type(values.dtype, np.float32)), np.nan)
+            values = masked_to_nan(values)
         self.values = values
 
     @property
@@ -247,6 +247,11 @@ def as_array(values: ArrayLike) -> np.ndarray:
         return np.ma.asanyarray(values) if isinstance(values, list | tuple) else np.asanyarray(values)
     except ValueError as error:
         raise InputError(f"The cube is no array of numbers ({error}).") from error
+
+
+def masked_to_nan(values: np.ndarray) -> np.ndarray:
+    """A copy in a float type that holds the values exactly."""
+    return np.ma.filled(values.astype(np.result_type(values.dtype, np.float32)), np.nan)
 
 
 def check_format(version: int) -> None:

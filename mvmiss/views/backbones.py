@@ -121,7 +121,7 @@ def digest(name: str, size: int) -> str:
 
     A table of positions is left out: timm resamples it to the image size, which rounds differently between processors.
     """
-    if known := json.loads(os.environ.get(_HANDED_DOWN, "{}")).get(f"{name} at {size}"):
+    if known := _handed_down().get(f"{name} at {size}"):
         return known
     tensors = [tensor for key, tensor in frozen(name, size).state_dict().items() if "pos_embed" not in key]
     digests = [hashlib.sha256(t.cpu().contiguous().numpy()).digest() for t in tensors if t.is_floating_point()]
@@ -135,7 +135,11 @@ def hand_down(loaded: Iterable[Backbone]) -> dict[str, str]:
 
 def is_handed_down(name: str) -> bool:
     """Whether a parent process has loaded this backbone. Asking timm instead costs seconds of imports."""
-    return any(key.startswith(f"{name} at ") for key in json.loads(os.environ.get(_HANDED_DOWN, "{}")))
+    return any(key.startswith(f"{name} at ") for key in _handed_down())
+
+
+def _handed_down() -> dict[str, str]:
+    return json.loads(os.environ.get(_HANDED_DOWN, "{}"))
 
 
 def _has_fixed_size(architecture: str) -> bool:

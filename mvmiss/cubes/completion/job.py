@@ -119,7 +119,7 @@ class Job:
         room = np.zeros((tallest, width, bands), self.survey.dtype) if into is None else into
         for rows in self.down:
             estimate = room[: rows.stop - rows.start] if into is None else room[rows]
-            if rows.start and into is None:
+            if rows.start and into is None:  # the room still holds the last row of tiles
                 estimate[:] = 0
             estimate[: len(overlap)] = overlap
             for columns in self.across:

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from mvmiss.base.errors import InputError
 from mvmiss.base.files import AnyPath, as_path
-from mvmiss.cubes.cube import EVERYTHING, Cube, Source, as_array, check_fits_memory, size_text
+from mvmiss.cubes.cube import EVERYTHING, Cube, Source, as_array, check_fits_memory, masked_to_nan, size_text
 from mvmiss.cubes.io import container, folder, labelled, npy, record
 from mvmiss.cubes.io.axes import Axes, Variable, orient
 from mvmiss.cubes.io.bands import Bands, hide_bad, pick, select
@@ -213,8 +213,7 @@ def open_plane(path: Path, variable: str | None, colour: bool = False, indices: 
 def _spread_frame(frame: Source, mosaic: Mosaic | str) -> Source:
     """Each pixel of a raw frame in the band that its filter passes."""
     pattern = mosaic if isinstance(mosaic, Mosaic) else Mosaic.parse(str(mosaic))
-    stored = frame.read(EVERYTHING)[..., :1]
-    plane = np.ma.filled(stored.astype(np.result_type(stored.dtype, np.float32)), np.nan)
+    plane = masked_to_nan(frame.read(EVERYTHING)[..., :1])
     band = pattern.band_map(plane.shape[:2])
 
     def read(rows: slice) -> np.ndarray:
