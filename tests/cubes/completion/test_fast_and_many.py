@@ -4,8 +4,8 @@ import torch
 
 import mvmiss
 from mvmiss.cubes import masks
-from mvmiss.cubes.completion.methods.auto import stages
-from mvmiss.cubes.completion.methods.auto.subspace import principal_axes, standardise
+from mvmiss.cubes.completion.methods.auto import pixelwise, stages
+from mvmiss.cubes.completion.methods.auto.subspace import Subspace, principal_axes, standardise
 from mvmiss.cubes.masks import hide
 from mvmiss.cubes.metrics import relative_error
 
@@ -57,6 +57,21 @@ def test_the_axes_of_many_bands_span_a_planted_subspace():
     basis = torch.linalg.qr(torch.randn(900, 4, generator=generator))[0]
     rows = basis @ torch.randn(4, 300, generator=generator) + 1e-3 * torch.randn(900, 300, generator=generator)
     assert torch.linalg.svdvals(basis.T @ principal_axes(rows, 4)).min() > 0.999
+
+
+@pytest.mark.parametrize("bands", [12, 90])
+def test_the_likelihood_and_the_misfit_equal_their_definitions(bands, make_scene, monkeypatch):
+    monkeypatch.setattr(pixelwise, "_CACHED_PIXELS", 70)
+    truth = make_scene(20, 24, bands).astype(np.float32)
+    seen = standardise(hide(truth, masks.at_random(truth.shape, 0.1)))[0]
+    generator = torch.Generator().manual_seed(0)
+    shapes = (bands,), (bands, 3), (3, 480), (bands,)
+    model = Subspace(*(torch.rand(shape, generator=generator).add(0.5).to(seen.values) for shape in shapes))
+    trust = seen.weights / model.noise[:, None]
+    precision, information = model.likelihood(seen)
+    torch.testing.assert_close(precision, torch.einsum("bi,bj,bp->ijp", model.basis, model.basis, trust))
+    torch.testing.assert_close(information, model.basis.T @ (trust * (seen.values - model.mean[:, None])))
+    torch.testing.assert_close(model.misfit(seen), (trust * (seen.values - model.spectra()).square()).sum(0))
 
 
 def test_sums_over_few_entries_equal_those_over_whole_planes(make_scene):

@@ -94,9 +94,8 @@ class Field:
         target = (seen.values @ lifted).double()
         ridge = torch.diag_embed(1e-6 * normal.diagonal(dim1=1, dim2=2) + 1e-3)
         fit = torch.linalg.solve((normal + ridge).double(), target)
-        noise = (
-            NOISE_MARGIN * (seen.values.square() @ self.robust_weight - (fit * target).sum(1)) / normal[:, rank, rank]
-        )
+        energy = sum(values.square() @ weight for values, weight in pixelwise.runs(seen.values, self.robust_weight))
+        noise = NOISE_MARGIN * (energy - (fit * target).sum(1)) / normal[:, rank, rank]
         self.model = Subspace(fit[:, rank].float(), fit[:, :rank].float(), maps, noise.float().clamp(min=1e-5))
         self._whiten(self._roughness() + UNSEEN_ROUGHNESS * self.posterior_covariance)
         self._find_edges(relative_variance.view(self.frame))
@@ -111,9 +110,8 @@ class Field:
         self.posterior_covariance = self.posterior_covariance[:rank, :rank]
 
     def _weigh_pixels(self, seen: Observations) -> None:
-        counts = seen.weights.sum(0)
-        misfit = self.model.noise.reciprocal() @ self.model.squared_misfit(seen) / counts.clamp(min=1)
-        usual = misfit[counts > 0].quantile(0.9).clamp(min=1)
+        misfit = self.model.misfit(seen) / seen.counts.clamp(min=1)
+        usual = misfit[seen.counts > 0].quantile(0.9).clamp(min=1)
         self.robust_weight = (1 + (misfit / (OUTLYING * usual)).square()).reciprocal()
 
     def _steps(self) -> list[Tensor]:

@@ -17,6 +17,7 @@ SIDE, STRIDE = 5, 2  # pixels; larger patches have more covariances than a tile 
 RANK = 10  # the time grows with its square, and further components are mostly noise
 CLUSTERS, LEAST_PATCHES = 96, 330  # at most, and what each needs on average for a covariance of SIDE² × RANK values
 STEPS = 8  # of conjugate gradients
+WELL_SEEN, FEW_STEPS = 6, 3  # with so many observed bands a pixel, its own block decides most, and these steps do
 SLACK = 0.015  # the share of a cluster's spectral covariance that each pixel may add on its own
 NOISE_FLOOR = 2e-4  # of a band's variance, so that no observation counts as exact
 TAIL = 2.0  # how much less an atypical patch counts
@@ -65,7 +66,8 @@ def refine(pilot: Tensor, seen: Observations, number: int, generator: torch.Gene
         torch.index_select(maps.T.contiguous(), 0, places.flatten(), out=deviations.view(-1, rank))
         return per_pixel(slots, by_cluster(deviations).view(-1, rank))
 
-    return replace(model, maps=model.maps + pixelwise.solve(blocks, coupling, residual, STEPS))
+    steps = FEW_STEPS if seen.counts.mean() >= WELL_SEEN else STEPS
+    return replace(model, maps=model.maps + pixelwise.solve(blocks, coupling, residual, steps))
 
 
 def _subspace_of(spectra: Tensor, seen: Observations) -> Subspace:

@@ -4,13 +4,19 @@ Vectors are rank × pixels and matrices rank × rank × pixels. With the pixels 
 whole image planes, which is many times quicker than a batch of tiny matrix routines.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-_CACHED_PIXELS = 12_288  # whose matrices stay in the processor's cache from one sweep to the next
+_CACHED_PIXELS = 8192  # whose matrices or spectra stay in the processor's cache from one step to the next
+
+
+def runs(*tensors: Tensor) -> Iterator[tuple[Tensor, ...]]:
+    """Views of the same few pixels in each tensor, one run after another. A GPU takes all pixels at once."""
+    length = _CACHED_PIXELS if tensors[0].is_cpu else tensors[0].shape[-1]
+    return zip(*(tensor.split(length, -1) for tensor in tensors), strict=True)
 
 
 def times(matrices: Tensor, vectors: Tensor) -> Tensor:
@@ -23,7 +29,7 @@ def times(matrices: Tensor, vectors: Tensor) -> Tensor:
 
 def invert_(matrices: Tensor) -> Tensor:
     """Invert each pixel's positive definite matrix in place, by the sweep operator (Goodnight 1979)."""
-    for part in matrices.split(_CACHED_PIXELS if matrices.is_cpu else matrices.shape[2], 2):
+    for (part,) in runs(matrices):
         _sweep_(part)
     return matrices
 

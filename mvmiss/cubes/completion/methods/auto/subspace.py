@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from mvmiss.base.devices import device
+from mvmiss.cubes.completion.methods.auto import pixelwise
 
 _MANY_BANDS, _SPARSE = 80, 0.15  # with more bands and a lower observed share, adding up rows beats a matrix product
 _MOST_EXACT, _POWER_STEPS = 256, 3  # rows; the exact axes of more would take a time cubic in their number
@@ -23,10 +24,15 @@ class Observations:
     frame: tuple[int, int]
 
     @cached_property
+    def counts(self) -> Tensor:
+        """Of each pixel's observed bands."""
+        return self.weights.sum(0)
+
+    @cached_property
     def _bands_by_pixel(self) -> tuple[Tensor, Tensor] | None:
         if len(self.weights) < _MANY_BANDS or self.weights.mean() > _SPARSE:
             return None
-        counts = self.weights.sum(0).long()
+        counts = self.counts.long()
         return self.weights.T.nonzero()[:, 1].contiguous(), counts.cumsum(0) - counts
 
     def sum_over_bands(self, table: Tensor) -> Tensor:
@@ -70,16 +76,23 @@ class Subspace:
     def at(self, band: Tensor, pixel: Tensor) -> Tensor:
         return self.mean[band] + self.terms(band, pixel).sum(1)
 
-    def squared_misfit(self, seen: Observations) -> Tensor:
-        return self.spectra().sub_(seen.values).square_().mul_(seen.weights)
+    def misfit(self, seen: Observations) -> Tensor:
+        """Per pixel, Σ (x − m − E a)² / σ² over its observed bands."""
+        sums = []
+        for maps, values, weights in pixelwise.runs(self.maps, seen.values, seen.weights):
+            errors = torch.addmm(self.mean[:, None], self.basis, maps).sub_(values)
+            sums.append(self.noise.reciprocal() @ errors.square_().mul_(weights))
+        return torch.cat(sums)
 
     def likelihood(self, seen: Observations) -> tuple[Tensor, Tensor]:
         """Per pixel, the precision Eᵀ W E / σ² and the information Eᵀ W (x − m) / σ² that its observations give."""
         rank = self.basis.shape[1]
         scaled = self.basis / self.noise[:, None]
-        precision = seen.sum_over_bands((scaled[:, :, None] * self.basis[:, None]).flatten(1))
+        row, column = torch.triu_indices(rank, rank, device=scaled.device)
+        precision = scaled.new_empty(rank, rank, seen.values.shape[1])
+        precision[row, column] = precision[column, row] = seen.sum_over_bands(scaled[:, row] * self.basis[:, column])
         information = (scaled.T @ seen.values).sub_(seen.sum_over_bands(scaled * self.mean[:, None]))
-        return precision.view(rank, rank, -1), information
+        return precision, information
 
 
 def principal_axes(rows: Tensor, count: int) -> Tensor:
