@@ -15,6 +15,7 @@ from benchmarks.measure import Row, command, empty_cache
 from mvmiss.cubes.metrics import relative_error
 
 RELEASE = "164fcb9"
+ROUNDS = 3  # for the jobs near their target, as single runs of them differ by up to half
 _CALL = """
 import sys, time, mvmiss
 frame, complete = mvmiss.read_cube(sys.argv[1], mosaic="5x5"), mvmiss.complete
@@ -44,20 +45,25 @@ def run(scratch: Path) -> Iterator[Row]:
         os.sync()
         return command(*_python(code), "-c", "from mvmiss.cli import main; main()", *words)["seconds"]
 
-    scene, times, errors = inputs.Farmland(580), [], []
+    def in_turn(*words: object) -> np.ndarray:
+        """The release's median seconds, and ours."""
+        return np.median([[seconds(code, *words) for code in (old, new)] for _ in range(ROUNDS)], 0)
+
+    scene, errors = inputs.Farmland(580), []
     given, truth = scene.write(scratch / "in.tif"), np.vstack([scene.truth(rows) for rows in scene.strips()])
+    words = "complete", given, "-o", output
     for code in old, new:
-        times.append(seconds(code, "complete", given, "-o", output))
+        seconds(code, *words)
         errors.append(f"{relative_error(truth, mvmiss.read_cube(output).values):.4f}")
-    yield _row("complete 580×580×200 at 4%", *times, **{"error: released, now": ", ".join(errors)})
+    yield _row("complete 580×580×200 at 4%", *in_turn(*words), **{"error: released, now": ", ".join(errors)})
 
     sets = {"fit 300 chips of 64 pixels": inputs.write_views(scratch / "chips", 300, 64)}
     if inputs.DATA:
         sets["fit `cities`"] = inputs.DATA / "views" / "cities"
         frame = next((inputs.DATA / "cubes" / "ximea_mosaic").glob("*.png"))
         words = "complete", frame, "--mosaic", "5x5", "--offset", "3,0", "-o", output
-        before = seconds(old, *words)
-        yield _row("demosaic the Ximea frame", before, seconds(new, *words))
+        before, now = in_turn(*words)
+        yield _row("demosaic the Ximea frame", before, now)
         yield _row("the same with `--fast`", before, seconds(new, *words, "--fast"))
         calls = [*_python(old), "-c", _CALL, frame], [*_python(new), "-c", _CALL, frame, "fast"]
         yield _row("its call alone", *(float(subprocess.check_output(call)) for call in calls))
