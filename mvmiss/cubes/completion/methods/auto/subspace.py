@@ -1,6 +1,6 @@
 """Spectra as x = m + E a + noise: the part of the model that both spatial priors share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -80,7 +80,7 @@ class Subspace:
         """Per pixel, Σ (x − m − E a)² / σ² over its observed bands."""
         sums = []
         for maps, values, weights in pixelwise.runs(self.maps, seen.values, seen.weights):
-            errors = torch.addmm(self.mean[:, None], self.basis, maps).sub_(values)
+            errors = replace(self, maps=maps).spectra().sub_(values)
             sums.append(self.noise.reciprocal() @ errors.square_().mul_(weights))
         return torch.cat(sums)
 
