@@ -33,6 +33,11 @@ def _row(job: str, before: float, now: float, **further: object) -> Row:
     return {"job": job, "released, s": before, "now, s": now, "times as fast": before / now, **further}
 
 
+def _medians(times: list[float]) -> np.ndarray:
+    """The release's and ours, of runs that took turns."""
+    return np.median([times[::2], times[1::2]], 1)
+
+
 def run(scratch: Path) -> Iterator[Row]:
     subprocess.run(["git", "archive", RELEASE, "-o", scratch / "release.tar"], check=True)
     with tarfile.open(scratch / "release.tar") as archive:
@@ -45,24 +50,21 @@ def run(scratch: Path) -> Iterator[Row]:
         os.sync()
         return command(*_python(code), "-c", "from mvmiss.cli import main; main()", *words)["seconds"]
 
-    def in_turn(*words: object) -> np.ndarray:
-        """The release's median seconds, and ours."""
-        return np.median([[seconds(code, *words) for code in (old, new)] for _ in range(ROUNDS)], 0)
-
-    scene, errors = inputs.Farmland(580), []
+    in_turn = (old, new) * ROUNDS
+    scene, times, errors = inputs.Farmland(580), [], {}
     given, truth = scene.write(scratch / "in.tif"), np.vstack([scene.truth(rows) for rows in scene.strips()])
-    words = "complete", given, "-o", output
-    for code in old, new:
-        seconds(code, *words)
-        errors.append(f"{relative_error(truth, mvmiss.read_cube(output).values):.4f}")
-    yield _row("complete 580×580×200 at 4%", *in_turn(*words), **{"error: released, now": ", ".join(errors)})
+    for code in in_turn:
+        times.append(seconds(code, "complete", given, "-o", output))
+        if code not in errors:
+            errors[code] = f"{relative_error(truth, mvmiss.read_cube(output).values):.4f}"
+    yield _row("complete 580×580×200 at 4%", *_medians(times), **{"error: released, now": ", ".join(errors.values())})
 
     sets = {"fit 300 chips of 64 pixels": inputs.write_views(scratch / "chips", 300, 64)}
     if inputs.DATA:
         sets["fit `cities`"] = inputs.DATA / "views" / "cities"
         frame = next((inputs.DATA / "cubes" / "ximea_mosaic").glob("*.png"))
         words = "complete", frame, "--mosaic", "5x5", "--offset", "3,0", "-o", output
-        before, now = in_turn(*words)
+        before, now = _medians([seconds(code, *words) for code in in_turn])
         yield _row("demosaic the Ximea frame", before, now)
         yield _row("the same with `--fast`", before, seconds(new, *words, "--fast"))
         calls = [*_python(old), "-c", _CALL, frame], [*_python(new), "-c", _CALL, frame, "fast"]
