@@ -64,10 +64,11 @@ def run(scratch: Path) -> Iterator[Row]:
         sets["fit `cities`"] = inputs.DATA / "views" / "cities"
         frame = next((inputs.DATA / "cubes" / "ximea_mosaic").glob("*.png"))
         words = "complete", frame, "--mosaic", "5x5", "--offset", "3,0", "-o", output
-        before, now = _medians([seconds(code, *words) for code in in_turn])
+        turns = (old, words), (new, words), (new, (*words, "--fast"))
+        before, now, fast = np.median([[seconds(code, *typed) for code, typed in turns] for _ in range(ROUNDS)], 0)
         yield _row("demosaic the Ximea frame", before, now)
-        yield _row("the same with `--fast`", before, seconds(new, *words, "--fast"))
+        yield _row("the same with `--fast`", before, fast)
         calls = [*_python(old), "-c", _CALL, frame], [*_python(new), "-c", _CALL, frame, "fast"]
-        yield _row("its call alone", *(float(subprocess.check_output(call)) for call in calls))
+        yield _row("its call alone", *_medians([float(subprocess.check_output(call)) for call in calls * ROUNDS]))
     for job, folder in sets.items():
         yield _row(job, *(seconds(code, "fit", folder, "-o", scratch / "model", "--overwrite") for code in (old, new)))
