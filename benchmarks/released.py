@@ -34,8 +34,8 @@ def _row(job: str, before: float, now: float, **further: object) -> Row:
 
 
 def _medians(times: list[float]) -> np.ndarray:
-    """The release's and ours, of runs that took turns."""
-    return np.median([times[::2], times[1::2]], 1)
+    """One for each of the jobs that took turns for `ROUNDS` rounds."""
+    return np.median(np.reshape(times, (ROUNDS, -1)), 0)
 
 
 def run(scratch: Path) -> Iterator[Row]:
@@ -50,10 +50,9 @@ def run(scratch: Path) -> Iterator[Row]:
         os.sync()
         return command(*_python(code), "-c", "from mvmiss.cli import main; main()", *words)["seconds"]
 
-    in_turn = (old, new) * ROUNDS
     scene, times, errors = inputs.Farmland(580), [], {}
     given, truth = scene.write(scratch / "in.tif"), np.vstack([scene.truth(rows) for rows in scene.strips()])
-    for code in in_turn:
+    for code in (old, new) * ROUNDS:
         times.append(seconds(code, "complete", given, "-o", output))
         if code not in errors:
             errors[code] = f"{relative_error(truth, mvmiss.read_cube(output).values):.4f}"
@@ -65,7 +64,7 @@ def run(scratch: Path) -> Iterator[Row]:
         frame = next((inputs.DATA / "cubes" / "ximea_mosaic").glob("*.png"))
         words = "complete", frame, "--mosaic", "5x5", "--offset", "3,0", "-o", output
         turns = (old, words), (new, words), (new, (*words, "--fast"))
-        before, now, fast = np.median([[seconds(code, *typed) for code, typed in turns] for _ in range(ROUNDS)], 0)
+        before, now, fast = _medians([seconds(code, *typed) for code, typed in turns * ROUNDS])
         yield _row("demosaic the Ximea frame", before, now)
         yield _row("the same with `--fast`", before, fast)
         calls = [*_python(old), "-c", _CALL, frame], [*_python(new), "-c", _CALL, frame, "fast"]
